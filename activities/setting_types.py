@@ -10,7 +10,9 @@ from pydantic import (
     ConfigDict,
     Field,
     HttpUrl,
+    PlainValidator,
     SecretStr,
+    StringConstraints,
 )
 
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -56,6 +58,15 @@ def _web_address(url: str) -> str:
     return url
 
 
+def _host_and_port(listen: Any) -> tuple[str, int]:
+    found = re.fullmatch(r"\[?(.+?)\]?:(\d{1,5})", str(listen).strip())
+    if not found or int(found[2]) > 65535:
+        raise ValueError('must be a host and a port, such as "127.0.0.1:8480"')
+    return found[1], int(found[2])
+
+
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]+$", max_length=64)]
+Listen = Annotated[tuple[str, int], PlainValidator(_host_and_port)]
 Duration = Annotated[
     float, BeforeValidator(_seconds), Field(ge=0, le=30 * _UNIT_SECONDS["d"], strict=True)
 ]

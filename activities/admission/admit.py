@@ -236,5 +236,5 @@ def _plan(
         customer=request.customer,
         has_fallback=request.fallback is not None,
         fallback_after=request.fallback.after if request.fallback else None,
-        confirm_states=source.confirm_states if source else [],
+        confirm_states=source.states_to_confirm if source else [],
     )

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, cast
 from zoneinfo import ZoneInfo
 
+from activities.admission.fallback_request import fallback_of
 from activities.admission.templates import Templates
 from activities.database.data_key import DataKey
 from activities.providers.contract import Message
@@ -17,17 +18,6 @@ from onceward.errors import InvalidRequest
 from onceward.request import Request
 
 _FURTHEST_DEADLINE = timedelta(days=400)
-_SHARED_WITH_FALLBACK = {
-    "source",
-    "key",
-    "purpose",
-    "priority",
-    "track_for",
-    "batch",
-    "customer",
-    "supersedes",
-    "timezone",
-}
 
 
 @dataclass(frozen=True)
@@ -160,15 +150,6 @@ def rendered(request: Request, templates: Templates, link: Link | None = None) -
     given = with_variable(request.content, link) if link else request.content
     content = templates.render(request.channel, given)
     return Request.read(request.model_dump(exclude_defaults=True) | {"content": content})
-
-
-def fallback_of(request: Request, deadline: datetime | None = None) -> Request:
-    assert request.fallback
-    return Request.read(
-        request.model_dump(include=_SHARED_WITH_FALLBACK)
-        | request.fallback.model_dump(exclude={"after"}, exclude_defaults=True)
-        | {"expires_at": deadline}
-    )
 
 
 def normalised(field: str, normalise: Callable[[str], object], address: str) -> str:

@@ -108,4 +108,4 @@ def _record(task: steps.Admit, refusal: facts.Invalid, fields: dict[str, Any]) -
 def _is_confirmed(context: Context, record: Record) -> bool:
     source, *rest = record.workflow_id.split(":", 2)
     settings = context.config.settings.sources.get(source)
-    return len(rest) == 2 and settings is not None and State.REJECTED in settings.confirm_states
+    return len(rest) == 2 and settings is not None and State.REJECTED in settings.states_to_confirm

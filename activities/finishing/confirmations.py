@@ -26,7 +26,7 @@ async def confirm(context: Context, record: Record) -> None:
     """Safe to repeat."""
     source, _channel, key = record.workflow_id.split(":", 2)
     settings = context.config.settings.sources.get(source)
-    if settings is None:
+    if settings is None or settings.confirm_to is None:
         log.warning("the source no longer takes confirmations")
         return
     sequence = len(record.timeline)

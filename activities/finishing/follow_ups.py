@@ -5,7 +5,8 @@ from temporalio import activity
 from temporalio.common import RawValue
 
 from activities import metrics
-from activities.admission.prepare import check_whole, fallback_of
+from activities.admission.fallback_request import fallback_of
+from activities.admission.prepare import check_whole
 from activities.admission.reading import NotRead, read_request
 from activities.context import Context
 from activities.finishing.confirmations import confirm

@@ -41,6 +41,8 @@ class Capabilities:
     channel: Channel
     options: frozenset[str]
     """The content fields that it honours. A request that sets another one is refused."""
+    max_attachment_bytes: int | None = None
+    """The provider's limit for a message's files together, before they are encoded."""
     reference: bool = False
     """Our reference comes back in events or lookups."""
     ttl: bool = False

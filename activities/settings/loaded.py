@@ -97,8 +97,10 @@ class LoadedSettings:
 
     def _check_confirmations(self, source: str) -> None:
         if source == OWN_SOURCE:
-            raise BadSettings(f"sources.{source}: confirming confirmations would never end")
+            raise BadSettings(f"sources.{source}: that name is kept for Onceward's confirmations")
         settings = self.settings.sources[source]
+        if settings.confirm_to is None:
+            return
         try:
             sender = self.sender_for(
                 settings.confirm_sender, Channel.WEBHOOK, OWN_SOURCE, CONFIRMATION_PURPOSE

@@ -14,7 +14,6 @@ from pydantic import (
     Field,
     PlainValidator,
     SecretStr,
-    StringConstraints,
     field_validator,
     model_validator,
 )
@@ -24,20 +23,22 @@ from activities.providers import adapter_class
 from activities.providers.contract import ProviderSettings
 from activities.recipients.keywords import Keywords
 from activities.setting_types import (
-    BaseUrl,
     Duration,
+    Listen,
     LongDuration,
+    Name,
     Names,
     Plain,
     Secret,
     Section,
-    Url,
 )
+from activities.settings.attachments import AttachmentSettings
+from activities.settings.gateway import GatewaySettings
+from activities.settings.sources import SourceSettings
 from activities.store.client import check_url
 from onceward.codec import decode_key
 from onceward.content import Channel
 from onceward.fields import Label
-from onceward.record import State
 from onceward.request import Priority, Source
 from workflows.lifecycle.plan import OnUnknown
 
@@ -46,22 +47,10 @@ CONFIRMATION_PURPOSE = "confirmation"
 SQLITE_FILE = "onceward.db"
 _HOUR = 3600
 
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]+$", max_length=64)]
-
-
-def _host_and_port(listen: Any) -> tuple[str, int]:
-    found = re.fullmatch(r"\[?(.+?)\]?:(\d{1,5})", str(listen).strip())
-    if not found or int(found[2]) > 65535:
-        raise ValueError('must be a host and a port, such as "127.0.0.1:8480"')
-    return found[1], int(found[2])
-
 
 def _is_key(key: SecretStr) -> SecretStr:
     decode_key(key.get_secret_value())
     return key
-
-
-Listen = Annotated[tuple[str, int], PlainValidator(_host_and_port)]
 
 
 class RedisSettings(Section):
@@ -86,53 +75,6 @@ class DatabaseSettings(Section):
         return url
 
 
-def _is_long(token: SecretStr) -> SecretStr:
-    if len(token.get_secret_value()) < 32:
-        raise ValueError("must be at least 32 characters, as `openssl rand -base64 32` prints")
-    return token
-
-
-def _is_origin(url: str) -> str:
-    if not re.fullmatch(r"https?://[^/*?#@]+", url := url.lower()):
-        raise ValueError('must be a scheme and a host, such as "https://temporal.bank.example"')
-    return url
-
-
-def _is_protected(url: str) -> str:
-    if not re.match(r"https://|http://(127\.0\.0\.1|localhost)(:\d+)?/", url):
-        raise ValueError("must start with https://")
-    return url
-
-
-class JwtSettings(Section):
-    jwks_url: Annotated[Url, AfterValidator(_is_protected)]
-    issuer: Plain
-    audience: Plain
-    # Required, as an issuer and an audience can be shared with other companies.
-    allow: dict[str, Names] = Field(min_length=1)
-    """Each of these claims must match one of its patterns."""
-
-
-class CodecEndpointSettings(Section):
-    token: Annotated[Secret, AfterValidator(_is_long)] | None = None
-    jwt: JwtSettings | None = None
-    origins: list[Annotated[BaseUrl, AfterValidator(_is_origin)]] = []
-    max_body_bytes: int = Field(8 * 1024 * 1024, gt=0)
-
-    @model_validator(mode="after")
-    def _has_authentication(self) -> Self:
-        if not (self.token or self.jwt):
-            raise ValueError("needs `token` or [gateway.codec.jwt]: it is never open to all")
-        return self
-
-
-class GatewaySettings(Section):
-    listen: Listen = ("127.0.0.1", 8480)
-    public_url: BaseUrl | None = None
-    max_body_bytes: int = Field(2 * 1024 * 1024, gt=0)
-    codec: CodecEndpointSettings | None = None
-
-
 class EncryptionSettings(Section):
     enabled: bool = True
     keys: dict[Name, Annotated[Secret, AfterValidator(_is_key)]] = {}
@@ -150,6 +92,8 @@ class EncryptionSettings(Section):
 class Sender(Section):
     channel: Channel
     from_: Plain = Field("", alias="from")
+    allow_from: list[Plain] = []
+    """Patterns for the addresses that a request may name as its From, besides `from`."""
     providers: Names
     sources: Names
     purposes: Names
@@ -192,14 +136,6 @@ class RecipientCap(Section):
     channels: list[Channel] = [Channel.EMAIL, Channel.SMS, Channel.PUSH]
 
 
-class SourceSettings(Section):
-    confirm_to: Plain
-    confirm_sender: Name | None = None
-    confirm_states: list[State] = [
-        state for state in State if state not in (State.SCHEDULED, State.PENDING, State.HELD)
-    ]
-
-
 class PurposeSettings(Section):
     topic: Name | None = None
     """What a person opts out of. Several purposes can share one."""
@@ -236,6 +172,7 @@ class Settings(Section):
     purposes: dict[Label, PurposeSettings] = {}
     keywords: Keywords = Keywords()
     templates: TemplateSettings | None = None
+    attachments: AttachmentSettings = AttachmentSettings()
     quiet_hours: QuietHours | None = None
     recipient_cap: RecipientCap | None = None
 

@@ -1,22 +1,20 @@
 """What a notification says, one model per channel."""
 
-import base64
-import binascii
 import re
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
-    ConfigDict,
     Field,
-    JsonValue,
     StringConstraints,
     field_validator,
     model_validator,
 )
 
-from onceward.fields import Address, Label, OneLine, Shallow, Strict, Text, line
+from onceward.attachment import Attachment as Attachment
+from onceward.fields import Address, Json, Label, OneLine, Strict, Text, line
+from onceward.template_content import TemplateContent as TemplateContent
 
 
 class Channel(StrEnum):
@@ -41,41 +39,15 @@ Addresses = Annotated[
     Field(max_length=20),
 ]
 HeaderName = Annotated[str, StringConstraints(pattern=r"^[!-9;-~]{1,76}$")]
-Json = Annotated[dict[str, JsonValue], Shallow]
-
-
-class Attachment(Strict):
-    filename: Label
-    content: str = Field(min_length=1, description="The file's bytes in base64")
-    content_type: Annotated[str, StringConstraints(pattern=r"^[\w.+-]+/[\w.+-]+$")] | None = None
-    content_id: Annotated[str, StringConstraints(pattern=r"^[\w.@-]{1,100}$")] | None = Field(
-        None, description="Makes the file inline, for a cid: link in the HTML"
-    )
-
-    @classmethod
-    def of(cls, filename: str, data: bytes, content_type: str | None = None) -> Self:
-        encoded = base64.b64encode(data).decode()
-        return cls(filename=filename, content=encoded, content_type=content_type)
-
-    @property
-    def data(self) -> bytes:
-        return base64.b64decode(self.content)
-
-    @field_validator("content")
-    @classmethod
-    def _is_base64(cls, content: str) -> str:
-        unwrapped = "".join(content.split())  # the base64 command wraps its lines
-        try:
-            base64.b64decode(unwrapped, validate=True)
-        except (binascii.Error, ValueError):
-            raise ValueError("is not base64") from None
-        return unwrapped
 
 
 class EmailContent(Strict):
     subject: Annotated[str, line(900), OneLine]
     text: Text | None = None
     html: Text | None = None
+    from_address: Address | None = Field(
+        None, description="In place of the sender's own From, if its settings allow it"
+    )
     reply_to: Address | None = None
     cc: Addresses = []
     bcc: Addresses = []
@@ -133,19 +105,6 @@ class ChatContent(Strict):
 class WebhookContent(Strict):
     type: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_]+(\.[A-Za-z0-9_]+)*$")]
     data: Json = {}
-
-
-class TemplateContent(Strict):
-    """Content that a worker renders. Other fields, such as attachments, are added as they are."""
-
-    model_config = ConfigDict(extra="allow")
-
-    template: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,99}$")]
-    locale: (
-        Annotated[str, StringConstraints(pattern=r"^[A-Za-z]{2,3}([_-][A-Za-z0-9]{2,8}){0,2}$")]
-        | None
-    ) = None
-    variables: Json = {}
 
 
 Content = EmailContent | SmsContent | PushContent | ChatContent | WebhookContent

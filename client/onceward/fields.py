@@ -7,6 +7,7 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    JsonValue,
     StringConstraints,
     ValidationError,
     model_validator,
@@ -58,6 +59,7 @@ def line(max_length: int) -> StringConstraints:
 OneLine = AfterValidator(_one_line)
 Shallow = AfterValidator(_shallow)
 
+Json = Annotated[dict[str, JsonValue], Shallow]
 Label = Annotated[str, line(200), OneLine]
 Address = Annotated[str, line(4096), OneLine]
 Text = Annotated[str, StringConstraints(min_length=1), AfterValidator(_not_blank)]

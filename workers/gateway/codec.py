@@ -18,7 +18,7 @@ from starlette.types import Receive, Scope, Send
 from temporalio.api.common.v1 import Payloads
 
 from activities.context import Context
-from activities.settings.model import CodecEndpointSettings, JwtSettings
+from activities.settings.gateway import CodecEndpointSettings, JwtSettings
 from onceward.errors import MissingKey, Undecryptable
 from workers.gateway.refusals import Refused, limited_body
 

@@ -15,9 +15,9 @@ from activities.database.pauses import SavedPauses
 from activities.holds import hold_ids, pauses
 from activities.holds.pause_copies import COPY_SECONDS, REFRESH_SECONDS
 from activities.installation.marker import read_marker
+from activities.setting_types import Name
 from activities.settings.file import find_settings
 from activities.settings.loaded import BadSettings
-from activities.settings.model import Name
 from activities.settings.provider_names import provider_kinds
 from activities.store.connection import UNAVAILABLE
 from onceward.client import connect_temporal
