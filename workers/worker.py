@@ -18,6 +18,7 @@ from temporalio.worker import (
 )
 
 from activities.admission.admit import Admission
+from activities.admission.hand_over import HandOver
 from activities.background import supervised
 from activities.context import Context
 from activities.database.connection import DatabaseUnavailable
@@ -29,11 +30,12 @@ from activities.holds.rebuild import Rebuilder
 from activities.holds.release import Releaser
 from activities.lookups.reconcile import Reconciler
 from activities.providers.contract import LONGEST_TIMEOUT
-from activities.sending.dispatch import Dispatcher
+from activities.sending.dispatch import FIRST_CALLS_AT_ONCE, Dispatcher
 from activities.store.connection import UNAVAILABLE
 from onceward.request import Priority
 from workers.control_starter import ControlStarter
 from workers.operations.search_attributes import require_attributes
+from workers.runtime.close_counter import CloseCounter
 from workers.runtime.memory import LeanRunner
 from workers.runtime.upkeep import upkeep_jobs
 from workflows.control import CONTROL_QUEUE, CONTROL_WORKFLOWS
@@ -41,6 +43,7 @@ from workflows.lifecycle.timing import DISPATCH_MARGIN_SECONDS
 from workflows.notification import Notification
 
 log = structlog.get_logger()
+_SPARE_SLOTS = 50
 
 
 class _HideErrorTexts(ActivityInboundInterceptor):
@@ -87,10 +90,12 @@ async def run_worker(
 
 
 def _workers(context: Context, priorities: Collection[Priority]) -> list[Worker]:
-    dispatcher = Dispatcher(context)
+    hand_over = HandOver()
+    dispatcher = Dispatcher(context, hand_over)
     follow_ups, reconciler, releaser = FollowUps(context), Reconciler(context), Releaser(context)
     steps: list[Callable[..., Any]] = [
-        Admission(context).admit,
+        Admission(context, hand_over).admit,
+        dispatcher.first_call,
         dispatcher.check_hold,
         dispatcher.dispatch,
         dispatcher.withdraw,
@@ -103,7 +108,7 @@ def _workers(context: Context, priorities: Collection[Priority]) -> list[Worker]
     ]
     providers = context.config.settings.providers.values()
     shared: dict[str, Any] = {
-        "interceptors": [_Privacy()],
+        "interceptors": [_Privacy(), CloseCounter()],
         # Not today's timeouts, which a reload can raise. It stops as soon as its calls have ended.
         "graceful_shutdown_timeout": timedelta(seconds=LONGEST_TIMEOUT + DISPATCH_MARGIN_SECONDS),
         # More than all providers' slots and their waiters, so that only those limit the calls.
@@ -128,6 +133,9 @@ def _workers(context: Context, priorities: Collection[Priority]) -> list[Worker]
             workflows=[Notification],
             workflow_runner=LeanRunner(),
             activities=steps,
+            # However many first calls hang, other notifications' tasks find a slot.
+            max_concurrent_workflow_tasks=FIRST_CALLS_AT_ONCE + _SPARE_SLOTS,
+            max_concurrent_local_activities=2 * (FIRST_CALLS_AT_ONCE + _SPARE_SLOTS),
             sticky_queue_schedule_to_start_timeout=_wait_for_dead_worker(priority),
             **shared,
         )

@@ -15,7 +15,6 @@ from onceward.visibility import WORKFLOW_TYPE
 from workflows.lifecycle import facts, steps
 from workflows.lifecycle.decisions import read_decision
 from workflows.lifecycle.machine import Lifecycle
-from workflows.lifecycle.timing import DISPATCH_MARGIN_SECONDS
 from workflows.request_copy import RequestCopy
 from workflows.search_index import SearchIndex
 from workflows.ui_panel import details, summary
@@ -30,6 +29,16 @@ _INTERNAL = "Sent by Onceward itself. "
 def log_illegal_move(problem: str) -> None:
     """Failing the task would stop the notification, and the move is probably right."""
     workflow.logger.error("A change of state is not in the table: %s", problem)
+
+
+def in_first_task() -> bool:
+    """Whether this is the one time that the run's first workflow task is executed.
+
+    Temporal stores that task's start, event 3, before a worker gets it. So a call made now is on
+    record, and any later task sees a longer history or is replaying. The answer differs on replay:
+    pass it to an activity, and never branch on it.
+    """
+    return workflow.info().get_current_history_length() == 3 and not workflow.unsafe.is_replaying()
 
 
 @workflow.defn(name=WORKFLOW_TYPE)
@@ -56,8 +65,7 @@ class Notification:
     @workflow.run
     async def run(self, *args: RawValue) -> Record:
         # Admit before any signal, so that a decision meets the state that its sender expects.
-        count = self._argument_count
-        step: steps.Step = self._life.admission().model_copy(update={"arguments": count})
+        step: steps.Step = self._life.admission()
         while not isinstance(step, steps.Finish):
             if isinstance(step, steps.Wait):
                 self._show()
@@ -72,24 +80,27 @@ class Notification:
         return self._record
 
     async def _run_task(self, task: steps.Task) -> None:
-        run = self._dispatch(task) if isinstance(task, steps.Dispatch) else self._run_locally(task)
-        result = await run
+        if isinstance(task, steps.Admit):
+            task.arguments = self._argument_count
+        if isinstance(task, steps.Admit | steps.FirstCall):
+            task.in_first_task = in_first_task()
+        is_regular = type(task) is steps.Dispatch
+        result = await (self._dispatch(task) if is_regular else self._run_locally(task))
         if isinstance(result, facts.Invalid):
             await self._fail(result)
         if isinstance(result, facts.Admitted):
             self._request.follow(result)
         self._life.finished(task, result, self._now())
 
-    async def _dispatch(self, dispatch: steps.Dispatch) -> facts.Result:
-        """The only step that can send: a regular activity with one attempt."""
+    async def _dispatch(self, dispatch: steps.Task) -> facts.Result:
+        """A regular activity with one attempt, so that the history has it before it runs."""
         self._show()
         self._drop_timer()
-        timeout = self._life.call_timeout + DISPATCH_MARGIN_SECONDS
         call = workflow.start_activity(
             dispatch.activity,
             args=[dispatch, self._request.argument_for(dispatch)],
             result_type=cast("type[Any]", dispatch.result_type),
-            start_to_close_timeout=timedelta(seconds=timeout),
+            start_to_close_timeout=self._life.time_for_a_dispatch,
             retry_policy=_ONE_ATTEMPT,
             summary=summary(dispatch, self._record),
         )
@@ -104,19 +115,22 @@ class Notification:
             return facts.DispatchLost()
 
     async def _run_locally(self, task: steps.Task) -> facts.Result:
-        """Any other step is a local activity that is safe to repeat."""
+        """Any other step is a local activity, and all but the first call are safe to repeat."""
+        sends = isinstance(task, steps.FirstCall)
         handle = workflow.start_local_activity(
             task.activity,
             args=[task, self._request.argument_for(task)],
             result_type=task.result_type,
-            start_to_close_timeout=_LOCAL_TIMEOUT,
-            retry_policy=_LOCAL_RETRIES,
+            start_to_close_timeout=self._life.time_for_a_dispatch if sends else _LOCAL_TIMEOUT,
+            retry_policy=_ONE_ATTEMPT if sends else _LOCAL_RETRIES,
             summary=summary(task, self._record),
         )
         await self._until(handle.done)
         try:
             return cast("facts.Result", handle.result())
         except FailureError:
+            if sends:
+                return facts.DispatchLost()
             return facts.Blocked(
                 code=facts.HoldCode.WORKER_ERROR, reason=f"{task.activity} failed on a worker"
             )

@@ -23,7 +23,7 @@ _SUMMARIES = {
     steps.StartFallback: "Start the fallback",
     steps.Confirm: "Tell the calling service",
     steps.SaveRecord: "Write the record to the database",
-    steps.Close: "Keep the key past the close",
+    steps.Close: "Look for calls that a reset has hidden",
 }
 
 
@@ -116,7 +116,7 @@ def _not_known(record: Record, doubt: Doubt | None) -> str | None:
     if record.state in TAKEN or not record.maybe_sent:
         return None
     doubtful = [one for one in record.attempts if one.maybe_sent]
-    numbers = ", ".join(str(one.number) for one in doubtful[-_RECENT:])
+    numbers = ", ".join(str(one.number) for one in doubtful[-_RECENT:]) or "1"
     text = f"whether attempt {numbers} reached the recipient."
     if record.state is State.UNKNOWN and doubt:
         return f"{text} {_NEXT_IN_DOUBT[doubt.rule]} at {_time(doubt.settled_at)}."

@@ -10,17 +10,19 @@ from temporalio.common import RawValue
 from temporalio.service import RPCError
 
 from activities import metrics
+from activities.admission.hand_over import Checked, HandOver
+from activities.admission.lost_task import lost_task_at
 from activities.admission.prepare import Prepared, check_horizon, check_whole
 from activities.admission.reading import NotRead, read_request
 from activities.admission.refusal import record_refusal
-from activities.context import Context, first_run_id, this_workflow_id
+from activities.context import Context, first_run_id, this_run_id, this_workflow_id
 from activities.database.connection import (
     DATABASE_DOWN,
     TIMEOUT_SECONDS,
     URGENT_TIMEOUT_SECONDS,
     DatabaseUnavailable,
 )
-from activities.database.used_keys import UsedKeys
+from activities.database.used_keys import UsedKey, UsedKeys
 from activities.privacy.masking import mask_address
 from activities.privacy.sealing import as_text
 from activities.settings.loaded import LoadedSettings
@@ -40,6 +42,8 @@ from workflows.lifecycle.plan import LIFECYCLE_VERSION, Plan
 from workflows.request_copy import SMALL_BYTES
 
 log = structlog.get_logger()
+_LONGEST_FIRST_CALL_SECONDS = 30
+"""The record is written after the first call, and must be under a minute behind."""
 
 
 def series(request: Request, to_hashes: Sequence[str]) -> list[str]:
@@ -49,17 +53,26 @@ def series(request: Request, to_hashes: Sequence[str]) -> list[str]:
 
 
 class Admission:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, hand_over: HandOver) -> None:
+        self._context, self._hand_over = context, hand_over
 
     @activity.defn
     async def admit(self, task: steps.Admit, argument: RawValue) -> facts.AdmitResult:
-        result = await self._admit(task, argument)
+        lost_at = await lost_task_at(self._context, task)
+        result = await self._admit(task, argument, lost_at)
         if isinstance(result, facts.Invalid):
-            return await record_refusal(self._context, task, argument, result)
+            if lost_at and await self._was_admitted(task, result):
+                reason = f"the settings have changed: {result.field}: {result.problem}"
+                result = facts.Blocked(code=facts.HoldCode.SETTINGS, reason=reason)
+            else:
+                return await record_refusal(self._context, task, argument, result)
+        if isinstance(result, facts.Blocked):
+            return result.model_copy(update={"lost_task_at": lost_at})
         return result
 
-    async def _admit(self, task: steps.Admit, argument: RawValue) -> facts.AdmitResult:
+    async def _admit(
+        self, task: steps.Admit, argument: RawValue, lost_at: datetime | None
+    ) -> facts.AdmitResult:
         config = self._context.config
         try:
             if task.arguments != 1:
@@ -79,11 +92,11 @@ class Admission:
             fingerprints = config.codec.keyed_hashes(
                 (named if is_template else prepared.request).identity()
             )
-            admitted = facts.Admitted(
-                plan=_plan(prepared, config, task.started_at, fingerprints[0])
-            )
+            plan = _plan(prepared, config, task.started_at, fingerprints[0])
+            due_at_once = _is_due_at_once(request, task)
+            admitted = facts.Admitted(plan=plan, lost_task_at=lost_at if due_at_once else None)
             if lacks_link:
-                return facts.Admitted(plan=admitted.plan, blocked=DATABASE_DOWN)
+                return _held(admitted, DATABASE_DOWN)
             if is_template:
                 _add_rendering(admitted, request, prepared.request, config.codec)
         except NotRead as error:
@@ -96,10 +109,45 @@ class Admission:
         except InvalidRequest as error:
             return await self._refuse(error)
         try:
-            return await self._take_key(task, prepared.request, admitted, fingerprints)
+            result = await self._take_key(task, prepared.request, admitted, fingerprints)
         except UNAVAILABLE:
-            # Without the rendering, or the history would gain a copy of it with every try.
-            return facts.Admitted(plan=admitted.plan, blocked=REDIS_DOWN)
+            return _held(admitted, REDIS_DOWN)
+        if (
+            result is admitted
+            and task.in_first_task
+            and not (admitted.park or admitted.lost_task_at)
+            and due_at_once
+            and _suits_a_workflow_task(plan, prepared, config, is_template=is_template)
+            and await self._key_is_kept(task, plan)
+        ):
+            admitted.call_now = True
+            self._hand_over.leave(this_run_id(), Checked(prepared, config))
+        return result
+
+    async def _key_is_kept(self, task: steps.Admit, plan: Plan) -> bool:
+        """Before the call, as a run that is terminated during it never writes its record."""
+        if plan.priority is Priority.CRITICAL:  # a login code waits for no write
+            return True
+        key = UsedKey(
+            workflow_id=this_workflow_id(),
+            reference=task.reference,
+            fingerprint=plan.fingerprint,
+            used_at=task.started_at,
+        )
+        try:
+            await self._context.database.part(UsedKeys).keep_one(key)
+        except DatabaseUnavailable:
+            return False
+        return True
+
+    async def _was_admitted(self, task: steps.Admit, refusal: facts.Invalid) -> bool:
+        """Whether the lost task took the key. A message that it may have sent is never refused."""
+        with suppress(DatabaseUnavailable):
+            keys = self._context.database.part(UsedKeys)
+            used = await keys.find(this_workflow_id(), TIMEOUT_SECONDS)
+            if used and used.reference == task.reference:
+                return True
+        return refusal.original_run_id == first_run_id(task.reference)
 
     async def _take_key(
         self, task: steps.Admit, request: Request, admitted: facts.Admitted, fingerprints: list[str]
@@ -120,11 +168,17 @@ class Admission:
             cap=_recipient_cap(plan, to_hashes, config.settings),
             remembered=remembered,
             may_take=may_take,
+            after_lost_task=bool(admitted.lost_task_at),
         )
+        # A retry of a whole run keeps the reference, and has a first task of its own.
+        if taken.again and task.in_first_task and _is_due_at_once(request, task):
+            admitted.lost_task_at = task.started_at
         if first := taken.first:
+            if remembered and remembered.run_id == first.run_id:
+                first.state = first.state or remembered.state
             return await self._repeat(first, admitted, fingerprints)
         if not may_take:
-            return facts.Admitted(plan=plan, blocked=DATABASE_DOWN)
+            return _held(admitted, DATABASE_DOWN)
         if older := taken.older:
             with suppress(RPCError):  # its claim would be refused anyway
                 newer = facts.Superseded(by=request.workflow_id)
@@ -175,6 +229,25 @@ class Admission:
             used_keys = self._context.store.used_keys
             refusal.original_run_id = await used_keys.first_run_id(this_workflow_id())
         return refusal
+
+
+def _held(admitted: facts.Admitted, blocked: facts.Blocked) -> facts.Admitted:
+    """Without the rendering, or the history would gain a copy of it with every try."""
+    return facts.Admitted(plan=admitted.plan, blocked=blocked, lost_task_at=admitted.lost_task_at)
+
+
+def _is_due_at_once(request: Request, task: steps.Admit) -> bool:
+    """Only then can a first workflow task call. No setting has a say, so every task agrees."""
+    return not request.require_approval and (request.send_at or task.started_at) <= task.started_at
+
+
+def _suits_a_workflow_task(
+    plan: Plan, prepared: Prepared, config: LoadedSettings, *, is_template: bool
+) -> bool:
+    adapters = [config.adapters[name] for name in prepared.from_by_provider]
+    # A lost task loses its rendering, and a log that is searched by text needs that very text.
+    needs_rendering = is_template and any(one.capabilities.lookup == "text" for one in adapters)
+    return plan.call_timeout <= _LONGEST_FIRST_CALL_SECONDS and not needs_rendering
 
 
 def _add_rendering(

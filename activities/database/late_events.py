@@ -1,4 +1,4 @@
-"""Events that a workflow could not be told, because it had closed or had reached its cap."""
+"""Events that a workflow was not told: it had closed, had reached its cap, or had no need."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence

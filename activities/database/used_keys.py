@@ -1,13 +1,16 @@
 """Which run first used each key, for long after Redis and Temporal have forgotten."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
+from operator import attrgetter
 
 from sqlalchemy import Column, Connection, Table, Text, bindparam, func, select
 
+from activities.database.batching import Batcher
 from activities.database.columns import Moment, Words, metadata
-from activities.database.connection import Database
+from activities.database.connection import TIMEOUT_SECONDS, Database
 from activities.database.engine import insert_into
 from activities.database.record_changes import TERMINATED
 from activities.database.record_table import records
@@ -47,12 +50,16 @@ def keep_keys(connection: Connection, keys: Sequence[UsedKey]) -> None:
     """The first use of a key stands."""
     if keys:
         insert = insert_into(connection, used_keys).on_conflict_do_nothing()
-        connection.execute(insert, [asdict(key) for key in keys])
+        # In one order everywhere, so that two workers' batches cannot deadlock.
+        connection.execute(
+            insert, [vars(key) for key in sorted(keys, key=attrgetter("workflow_id"))]
+        )
 
 
 class UsedKeys:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._batcher = Batcher(partial(self.keep, timeout=TIMEOUT_SECONDS))
 
     async def find(self, workflow_id: str, timeout: float) -> UsedKey | None:
         row = await self._database.read(
@@ -69,5 +76,8 @@ class UsedKeys:
             state=State(row.latest_state) if row.latest_state not in (None, TERMINATED) else None,
         )
 
-    async def keep(self, keys: Sequence[UsedKey]) -> None:
-        await self._database.write(lambda connection: keep_keys(connection, keys), timeout=None)
+    async def keep(self, keys: Sequence[UsedKey], timeout: float | None = None) -> None:
+        await self._database.write(lambda connection: keep_keys(connection, keys), timeout)
+
+    async def keep_one(self, key: UsedKey) -> None:
+        await self._batcher.add(key)

@@ -1,4 +1,4 @@
-"""Carries notes from the inbox to their workflows, or to the database if it is too late for that.
+"""Carries notes from the inbox to their workflows, or else to the database.
 
 A note leaves the inbox only after it has arrived.
 """
@@ -29,7 +29,7 @@ from activities.providers.contract import LookupFailed
 from activities.recipients.addresses import mailbox
 from activities.store.events import START, Note, StreamEntry
 from onceward import OncewardError, history, visibility
-from onceward.record import Event
+from onceward.record import Event, EventKind
 from onceward.rpc import found, unless_gone
 from workflows.lifecycle.facts import Evidence
 
@@ -145,7 +145,9 @@ class Forwarder:
         return []
 
     async def _deliver(self, reference: str, entries: list[Parsed]) -> None:
-        workflow_id, primary, is_known = await self._store.calls.recipient_of(reference)
+        workflow_id, primary, is_known, is_accepted = await self._store.calls.recipient_of(
+            reference
+        )
         if not (workflow_id := workflow_id or await self._workflow_of(reference)):
             await self._set_aside(entries)
             return
@@ -159,7 +161,8 @@ class Forwarder:
                     note.event.about_copy = primary not in note.address_digests
                 is_within_cap = await self._keep(reference, workflow_id, note)
                 if note.event:
-                    (to_signal if is_within_cap else late).append((entry, note))
+                    matters = _tells_of_delivery(note.event) or not is_accepted
+                    (to_signal if is_within_cap and matters else late).append((entry, note))
                 elif is_within_cap and note.sealed:
                     reply = Evidence(reference=reference, reply=note.reply)
                     await self._signal(workflow_id, reply, RawValue(as_payload(note.sealed)))
@@ -238,6 +241,11 @@ class Forwarder:
 
     async def _done(self, entries: list[Parsed]) -> None:
         await self._store.events.remove([entry for entry, _ in entries])
+
+
+def _tells_of_delivery(event: Event) -> bool:
+    """Once a call was accepted, no other event can change the state."""
+    return event.kind in (EventKind.DELIVERED, EventKind.UNDELIVERED) and not event.about_copy
 
 
 def _events_in(entries: list[Parsed]) -> list[Event]:

@@ -1,12 +1,10 @@
-"""The last step of a run: keep its key, and look for calls that a reset has hidden."""
+"""Ends a run with no accepted call: keeps its key, and looks for calls that a reset has hidden."""
 
 from temporalio import activity
 from temporalio.common import RawValue
 
-from activities import metrics
 from activities.context import Context, first_run_id, this_run_id, this_workflow_id
 from activities.store.connection import REDIS_DOWN, UNAVAILABLE
-from onceward.record import CERTAINLY_UNSENT
 from workflows.lifecycle import facts, steps
 from workflows.lifecycle.timing import KEPT_PAST_CLOSE
 
@@ -22,10 +20,7 @@ class Closer:
                 this_workflow_id(), first_run_id(task.reference), task, KEPT_PAST_CLOSE
             )
         except UNAVAILABLE:
-            if task.state in CERTAINLY_UNSENT:  # it closes all the same
-                metrics.CLOSED.labels(task.state).inc()
             return REDIS_DOWN
-        metrics.CLOSED.labels(task.state).inc()
         # This run knows how each of its own dispatches ended, so its open claims were never used.
         calls = (
             claim.as_call(number)

@@ -22,9 +22,11 @@ from activities.store.client import milliseconds
 from onceward.content import EmailContent
 from onceward.record import LeftOut
 from workflows.lifecycle import facts
-from workflows.lifecycle.steps import CallSpec
+from workflows.lifecycle.steps import CallSpec, FirstCall
+from workflows.lifecycle.timing import CLOCK_SKEW
 
 LONGEST_WAIT_SECONDS = 2
+FIRST_CLAIM_SECONDS = 4
 _PING_SECONDS = 2
 _LAST_CHANCE = timedelta(seconds=5)
 _EVIDENCE_ON_ITS_WAY = facts.Blocked(
@@ -54,7 +56,9 @@ class Claimer:
         return _no_call(answer) if isinstance(answer, answers.Refusal) else facts.Clear()
 
     @asynccontextmanager
-    async def claim(self, sendable: Sendable) -> AsyncIterator[Granted | Claim | facts.NoCall]:
+    async def claim(
+        self, sendable: Sendable
+    ) -> AsyncIterator[Granted | Claim | facts.Declined | facts.NoCall]:
         """Yields the `Claim` that stands if the call was claimed before.
 
         The granted option's slot is held until the block ends.
@@ -101,6 +105,8 @@ class Claimer:
                         return
             if isinstance(answer, answers.AlreadyClaimed):
                 yield Claim.model_validate_json(answer.claim)
+            elif isinstance(answer, answers.Declined):
+                yield facts.Declined()
             else:
                 assert isinstance(answer, answers.Refusal)
                 yield _no_call(answer)
@@ -176,8 +182,18 @@ class Claimer:
                 for option in options
             ],
             holds=pauses + [hold for option in options for hold in _holds_of(option)],
+            first_call=_window(spec),
             longest_wait=LONGEST_WAIT_SECONDS * 1000,
         )
+
+
+def _window(spec: CallSpec) -> answers.Window | None:
+    if not isinstance(spec, FirstCall):
+        return None
+    return answers.Window(
+        opens_at=milliseconds(spec.scheduled_at - CLOCK_SKEW),
+        closes_at=milliseconds(spec.scheduled_at + timedelta(seconds=FIRST_CLAIM_SECONDS)),
+    )
 
 
 async def _seems_up(option: ProviderOption, spec: CallSpec) -> bool:
@@ -203,6 +219,8 @@ def _no_call(answer: answers.Refusal) -> facts.NoCall:
         case answers.HasEvidence():
             events = answer.events
             return facts.EvidenceArrived(events=events) if events else _EVIDENCE_ON_ITS_WAY
+        case answers.Cancelled():
+            return facts.Withdrawn()
         case answers.Superseded():
             return facts.Superseded(by=answer.by)
         case answers.Suppressed():

@@ -3,6 +3,7 @@
 import asyncio
 import time
 import traceback
+from collections import defaultdict
 from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime, timedelta
 
@@ -11,11 +12,12 @@ from temporalio import activity
 from temporalio.common import RawValue
 
 from activities import metrics
+from activities.admission.hand_over import Checked, HandOver
 from activities.context import Context, this_run_id, this_workflow_id
 from activities.database.connection import DATABASE_DOWN, DatabaseUnavailable
 from activities.database.data_key import DataKeyLocked
 from activities.providers.contract import Answer
-from activities.sending.claimer import Claimer, Granted
+from activities.sending.claimer import FIRST_CLAIM_SECONDS, Claimer, Granted
 from activities.sending.doubt_policy import with_doubt_policy
 from activities.sending.loading import Sendable, load
 from activities.sending.options import ProviderOption
@@ -27,19 +29,23 @@ from activities.store.client import milliseconds
 from activities.store.connection import REDIS_DOWN, UNAVAILABLE
 from onceward.record import Outcome
 from workflows.lifecycle import facts, steps
-from workflows.lifecycle.timing import DISPATCH_MARGIN_SECONDS
+from workflows.lifecycle.timing import CLOCK_SKEW, DISPATCH_MARGIN_SECONDS
 
 # Temporal could give up on the dispatch before a later call had ended.
 _LATEST_START_SECONDS = DISPATCH_MARGIN_SECONDS - 2
 _TIME_TO_ARRIVE = timedelta(seconds=0.25)
 """A call that began any nearer to the deadline could reach the provider after it."""
+_ANY_CLOCK_SKEW = timedelta(minutes=5)
+FIRST_CALLS_AT_ONCE = 100
+"""For each task queue. Each holds a workflow task's slot, of which a worker has more."""
 log = structlog.get_logger()
 
 
 class Dispatcher:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, hand_over: HandOver) -> None:
+        self._context, self._hand_over = context, hand_over
         self._claimer = Claimer(context)
+        self._first_calls: defaultdict[str, set[asyncio.Task[object]]] = defaultdict(set)
 
     @activity.defn(name=steps.CheckHold.activity)
     async def check_hold(self, spec: steps.CheckHold, request: RawValue) -> facts.CheckResult:
@@ -52,8 +58,27 @@ class Dispatcher:
             return _held_by(error)
 
     @activity.defn
-    async def dispatch(self, spec: steps.Dispatch, request: RawValue) -> facts.CallResult:
-        began, store = time.monotonic(), self._context.store
+    async def dispatch(self, spec: steps.Dispatch, request: RawValue) -> facts.FirstCallResult:
+        return await self._send(spec, request, _LATEST_START_SECONDS)
+
+    @activity.defn
+    async def first_call(self, spec: steps.FirstCall, _: RawValue) -> facts.FirstCallResult:
+        checked = self._hand_over.take(this_run_id())
+        if not spec.in_first_task:
+            return facts.DispatchLost()
+        under_way = self._first_calls[activity.info().task_queue]
+        if not checked or len(under_way) >= FIRST_CALLS_AT_ONCE:
+            return facts.Declined()
+        seconds = _LATEST_START_SECONDS - FIRST_CLAIM_SECONDS
+        under_way.add(call := asyncio.create_task(self._send(spec, checked, seconds)))
+        call.add_done_callback(under_way.discard)
+        # The SDK cancels this activity if its task is lost. The answer must still reach Redis.
+        return await asyncio.shield(call)
+
+    async def _send(
+        self, spec: steps.Dispatch, request: RawValue | Checked, start_within: float
+    ) -> facts.FirstCallResult:
+        start_by, store = time.monotonic() + start_within, self._context.store
         async with AsyncExitStack() as slot:
             try:
                 sendable = await load(self._context, spec, request)
@@ -68,7 +93,7 @@ class Dispatcher:
                 return _earlier_call(granted, sendable)
             if not isinstance(granted, Granted):
                 return granted
-            if unused := _too_late_to_call(spec, began):
+            if unused := _too_late_to_call(spec, start_by):
                 with suppress(*UNAVAILABLE):
                     await store.calls.give_back(this_run_id(), spec)
                 return unused
@@ -89,7 +114,9 @@ class Dispatcher:
             fenced = await self._fence(spec, claim)
             was_free, claim = fenced.claim == claim, fenced.claim
             server = self._context.store.server
-            if was_free and await server.lost_nothing(fenced, spec.scheduled_at):
+            since = spec.scheduled_at - (CLOCK_SKEW if spec.was_first_call else _ANY_CLOCK_SKEW)
+            would_be_kept = datetime.now(UTC) < spec.keep_until
+            if was_free and would_be_kept and await server.lost_nothing(fenced, since):
                 log.warning("a lost dispatch had not begun its call", attempt=spec.attempt)
                 return facts.NotCalled()
         log.warning("recovered a lost dispatch", attempt=spec.attempt, answered=bool(claim.called))
@@ -125,10 +152,12 @@ def _needs_more_time(sendable: Sendable) -> facts.NeedsMoreTime | None:
     return facts.NeedsMoreTime(call_timeout=needed) if is_short else None
 
 
-def _too_late_to_call(spec: steps.Dispatch, began: float) -> facts.TooLate | facts.Blocked | None:
+def _too_late_to_call(
+    spec: steps.Dispatch, start_by: float
+) -> facts.TooLate | facts.Blocked | None:
     if (now := datetime.now(UTC)) >= spec.call_by - _TIME_TO_ARRIVE:
         return facts.TooLate(at=max(now, spec.call_by))
-    if time.monotonic() - began > _LATEST_START_SECONDS:
+    if time.monotonic() > start_by:
         return facts.Blocked(code=facts.HoldCode.BUSY, reason="the worker or a store was too slow")
     return None
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from temporalio.common import RawValue
 
+from activities.admission.hand_over import Checked
 from activities.admission.prepare import prepare_admitted
 from activities.admission.reading import NotRead, read_request
 from activities.context import Context
@@ -32,16 +33,20 @@ class Sendable:
 
 
 async def load(
-    context: Context, spec: CallSpec, inline: RawValue
+    context: Context, spec: CallSpec, given: RawValue | Checked
 ) -> Sendable | Blocked | PermitVoid:
     """A problem on this worker may not stop the next, so it only ever holds the notification."""
     config = context.config
     if spec.version > LIFECYCLE_VERSION:
         return Blocked(code=HoldCode.WORKER_ERROR, reason="an older worker took its dispatch")
     try:
-        request = await read_request(context, inline, config.codec, rendered=True)
+        checked = given if isinstance(given, Checked) else None
+        request = await _request(context, config, given)
         data_key = await _key_if_needed(context, config, spec, request)
-        prepared = prepare_admitted(request, config, spec.sender, data_key)
+        if checked and checked.config is config and not data_key:
+            prepared = checked.prepared
+        else:
+            prepared = prepare_admitted(request, config, spec.sender, data_key)
     except DatabaseUnavailable:
         return DATABASE_DOWN
     except DataKeyLocked as error:
@@ -57,6 +62,12 @@ async def load(
     if not (options := options_for(prepared, spec, config)):
         return PermitVoid()
     return Sendable(spec, prepared.request, options, config, len(prepared.from_by_provider) > 1)
+
+
+async def _request(context: Context, config: LoadedSettings, given: RawValue | Checked) -> Request:
+    if isinstance(given, Checked):
+        return given.prepared.request
+    return await read_request(context, given, config.codec, rendered=True)
 
 
 async def _key_if_needed(

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from typing import Any
 
 import structlog
 
@@ -11,7 +12,7 @@ from activities.events.intake import store_findings
 from activities.lookups.controls import new_control
 from activities.lookups.queue import POLL_RANK, Poll
 from activities.privacy.masking import scrub, secrets_in
-from activities.providers.contract import TOO_LATE, Answer, Scope
+from activities.providers.contract import TOO_LATE, Adapter, Answer, Scope
 from activities.sending.claimer import Granted
 from activities.sending.doubt_policy import with_doubt_policy
 from activities.sending.loading import Sendable
@@ -42,6 +43,7 @@ async def record(context: Context, sendable: Sendable, granted: Granted, answer:
     called = Called(
         attempt=attempt,
         blame=_blame_without_redis(answer),
+        is_last_word=_is_last_word(option.adapter, answer),
         # With another provider to go to, it need not keep this one's wait.
         wait=None if sendable.options[1:] else max(answer.wait or 0, answer.backoff or 0) or None,
     )
@@ -65,6 +67,14 @@ async def record(context: Context, sendable: Sendable, granted: Granted, answer:
     except Exception as error:
         log.warning("could not share a call's outcome", cause=type(error).__name__)
     return called
+
+
+def _is_last_word(adapter: Adapter[Any, Any], answer: Answer) -> bool:
+    # An adapter with no such setting has its own way to verify a webhook.
+    can_verify = getattr(adapter.settings, adapter.verifies_with, True)
+    takes_webhooks = (adapter.capabilities.events or adapter.capabilities.replies) and can_verify
+    more_may_come = takes_webhooks or adapter.settings.poll_after or answer.report
+    return answer.outcome is Outcome.ACCEPTED and not more_may_come
 
 
 def _result(answer: Answer) -> CallResult:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Json, TypeAdapter
 from activities.store.claim_script import ClaimAnswer, ClaimRequest
 from activities.store.client import StorePart, milliseconds
 from activities.store.schema import Key
-from onceward.record import LeftOut, Permit
+from onceward.record import LeftOut, Outcome, Permit
 from workflows.lifecycle.facts import Blame, Called
 from workflows.lifecycle.steps import CallSpec
 
@@ -74,6 +74,8 @@ class Recipient(NamedTuple):
     """The hash of its `to`, if it has copies."""
     is_known: bool
     """False if Redis has lost the call, and with it whether there were copies."""
+    is_accepted: bool
+    """Its last call was accepted, and no other may have arrived."""
 
 
 class ScheduledPoll(BaseModel):
@@ -167,9 +169,16 @@ class Calls(StorePart):
 
     async def recipient_of(self, reference: str) -> Recipient:
         name = self._key(Key.CALLS, reference)
-        found = await self._redis.hmget(name, "workflow_id", "primary", "1")
-        workflow_id, primary, first_claim = cast("list[str | None]", found)
-        return Recipient(workflow_id, primary, is_known=bool(primary or first_claim))
+        fields = cast("dict[str, str]", await self._redis.hgetall(name))
+        claims = [Claim.model_validate_json(text) for n, text in fields.items() if n.isdigit()]
+        calls = (claim.as_call(0) for claim in claims)
+        maybe_sent = [call.attempt.outcome for call in calls if call and call.attempt.maybe_sent]
+        return Recipient(
+            fields.get("workflow_id"),
+            fields.get("primary"),
+            is_known="primary" in fields or "1" in fields,
+            is_accepted="1" in fields and maybe_sent == [Outcome.ACCEPTED],
+        )
 
     async def find_reference(
         self, provider: str, provider_ids: Sequence[str], address_hashes: Sequence[str] = ()

@@ -46,6 +46,13 @@ class Option(BaseModel):
     conversation: str | None = None
 
 
+class Window(BaseModel):
+    """When a first call may be claimed, by Redis's clock. Its recovery relies on both ends."""
+
+    opens_at: int
+    closes_at: int
+
+
 class ClaimRequest(BaseModel):
     """Times are in milliseconds."""
 
@@ -71,6 +78,8 @@ class ClaimRequest(BaseModel):
     primary: str | None = None
     """The hash of `to`, if there are copies, so that events about a copy can be told apart."""
     longest_wait: int
+    first_call: Window | None = None
+    """Set for a call inside a workflow task, which waits for no slot and no rate."""
     peek: bool = False
     may_wait: bool = False
     """It can wait in the worker for a free slot."""
@@ -108,6 +117,10 @@ class Clear(BaseModel):
     verdict: Literal["clear"]
 
 
+class Declined(BaseModel):
+    verdict: Literal["declined"]
+
+
 class Held(BaseModel):
     verdict: Literal["held"]
     code: HoldCode
@@ -125,6 +138,10 @@ class HasEvidence(BaseModel):
     """Empty while the event is still in the inbox."""
 
 
+class Cancelled(BaseModel):
+    verdict: Literal["cancelled"]
+
+
 class Superseded(BaseModel):
     verdict: Literal["superseded"]
     by: str
@@ -135,8 +152,8 @@ class Suppressed(BaseModel):
     why: str
 
 
-Refusal = Held | HasEvidence | Superseded | Suppressed
+Refusal = Held | HasEvidence | Cancelled | Superseded | Suppressed
 ClaimAnswer = Annotated[
-    Go | Ping | WaitForSlot | WaitForRate | Clear | AlreadyClaimed | Refusal,
+    Go | Ping | WaitForSlot | WaitForRate | Clear | Declined | AlreadyClaimed | Refusal,
     Field(discriminator="verdict"),
 ]

@@ -10,8 +10,6 @@ from activities.store.calls import Fenced
 from activities.store.client import StorePart
 from activities.store.schema import Key
 
-_CLOCK_SKEW = timedelta(minutes=5)
-"""Between Redis and Temporal."""
 _NO_EPOCH_YET = "1"
 """Release 0.1.0 wrote this too."""
 _LOSS_KEPT = timedelta(days=1)
@@ -114,16 +112,17 @@ class RedisServer(StorePart):
         """Begin an epoch. A flush, a restart or a failover ends it."""
         if loss:
             await self._redis.set(self._key(Key.LOSS), f"{await self.now()} {loss}", ex=_LOSS_KEPT)
-        epoch = f"{(await self._process()).name} {await self.now()} {uuid.uuid4().hex[:8]}"
+        process, (seconds, microseconds) = await self._process(), await self._redis.time()
+        epoch = f"{process.name} {seconds}.{microseconds:06} {uuid.uuid4().hex[:8]}"
         await self._redis.set(self._key(Key.INTACT), epoch)
 
     async def lost_nothing(self, fenced: Fenced, since: datetime) -> bool:
-        """Whether a claim that was taken after `since` would have been there for this fence."""
+        """Whether a claim taken after `since`, by Redis's clock, would have met this fence."""
         process = await self._process()
         if not (fenced.epoch and process.keeps_all and _process_in(fenced.epoch) == process.name):
             return False
-        began = datetime.fromtimestamp(int(fenced.epoch.split(" ")[1]), UTC)
-        return fenced.epoch == fenced.epoch_at_admission or began + _CLOCK_SKEW < since
+        began = datetime.fromtimestamp(float(fenced.epoch.split(" ")[1]), UTC)
+        return fenced.epoch == fenced.epoch_at_admission or began < since
 
     async def _process(self) -> _Process:
         info = await self.info() or {}

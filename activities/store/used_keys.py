@@ -33,6 +33,8 @@ class FirstUse(BaseModel):
 class KeyTaken(BaseModel):
     first: FirstUse | None = None
     """Set if another run has the key. Nothing else was done then."""
+    again: bool = False
+    """This run had it already."""
     capped: bool = False
     older: str | None = None
     """The workflow id of the notification that this one supersedes."""
@@ -51,6 +53,7 @@ class RecentKeys(StorePart):
         cap: CapCheck | None = None,
         remembered: FirstUse | None = None,
         may_take: bool = True,
+        after_lost_task: bool = False,
     ) -> KeyTaken:
         """`remembered` is the database's answer, which counts if Redis has none of its own."""
         answer = await self._client.run(
@@ -64,6 +67,7 @@ class RecentKeys(StorePart):
             cap=cap,
             remembered=remembered,
             may_take=may_take,
+            after_lost_task=after_lost_task,
         )
         return KeyTaken.model_validate(answer)
 

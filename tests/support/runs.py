@@ -9,9 +9,13 @@ from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from tests.support.world import id_of
 
 
-async def start_plainly(world, request):
+async def start_plainly(world, request, **options):
     return await world.client.temporal.start_workflow(
-        "Notification", request, id=id_of(request), task_queue="onceward-normal"
+        "Notification",
+        request,
+        id=id_of(request),
+        task_queue=f"onceward-{request.get('priority', 'normal')}",
+        **options,
     )
 
 
@@ -24,9 +28,8 @@ async def reset(world, request):
         ResetWorkflowExecutionRequest(
             namespace=temporal.namespace,
             workflow_execution=WorkflowExecution(workflow_id=id_of(request)),
-            workflow_task_finish_event_id=next(
-                e.event_id for e in events if e.event_type == completed
-            ),
+            workflow_task_finish_event_id=to_event
+            or next(e.event_id for e in events if e.event_type == completed),
             request_id=str(uuid.uuid4()),
         )
     )

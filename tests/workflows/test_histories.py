@@ -11,6 +11,7 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from onceward import InvalidRequest, State
+from tests.support.runs import reset
 from tests.support.world import eventually, id_of, in_seconds
 from workers.operations.upgrade_check import replay_failures
 from workflows.lifecycle.plan import LIFECYCLE_VERSION
@@ -95,9 +96,12 @@ async def test_record_histories(world):
     def signal(name):
         return lambda request: world.handle(request).signal(name, {"attempt": 1})
 
+    def signal_approve(request):
+        return world.handle(request).signal("approve")
+
     sms = {name: world.request("texts")[name] for name in ("channel", "to", "content")}
     await play("scheduled", "scheduled", send_at=in_seconds(3600))
-    await play("pending", "pending", "slow")
+    await play("pending", "pending", "slow", require_approval=True, then=signal_approve)
     await play("parked", "parked", require_approval=True)
     await play(
         "cancelled", "cancelled", require_approval=True, then=lambda r: world.handle(r).cancel()
@@ -118,6 +122,8 @@ async def test_record_histories(world):
     sent = await play("accepted", "accepted", track_for=0)
     await world.handle(sent).result()
     runs["accepted"] = await world.handle(sent).fetch_history()
+    await (await reset(world, sent)).result()
+    runs["reset"] = await world.handle(sent).fetch_history()
     await world.client.temporal.execute_workflow(
         "Notification", sent, id=id_of(sent), task_queue="onceward-normal"
     )

@@ -9,6 +9,7 @@ from onceward.record import (
     TAKEN,
     UNDER_WAY,
     FallbackSent,
+    Outcome,
     Record,
     State,
 )
@@ -27,7 +28,7 @@ def needed(run: RunState, now: datetime) -> list[steps.Task]:
     chores: list[steps.Task] = []
     # Closing comes first, as it may show that a reset has hidden a send.
     is_over = state not in COULD_SEND and not timers.pending(run, now)
-    if is_over and run.finishing.closed_as is not state:
+    if is_over and run.finishing.closed_as is not state and _may_have_hidden_calls(run):
         chores.append(
             steps.Close(
                 reference=reference,
@@ -66,6 +67,12 @@ def needed(run: RunState, now: datetime) -> list[steps.Task]:
     return chores + _saving(run, now)
 
 
+def _may_have_hidden_calls(run: RunState) -> bool:
+    """No run calls again after an accepted call. Version 1 also needed `Close` to keep its key."""
+    attempts = run.record.attempts
+    return run.version == 1 or not attempts or attempts[-1].outcome is not Outcome.ACCEPTED
+
+
 def _saving(run: RunState, now: datetime) -> list[steps.Task]:
     if not _is_worth_saving(run, now):
         return []
@@ -90,7 +97,8 @@ def _is_worth_saving(run: RunState, now: datetime) -> bool:
     if run.version == 1 or saved == _outline(record):
         return False
     if record.state in UNDER_WAY and run.sending.resume_at <= now:
-        return saved is None and record.priority is not Priority.CRITICAL
+        # A regular dispatch may wait in its queue for long.
+        return not (saved or run.sending.call_now or record.priority is Priority.CRITICAL)
     return True
 
 

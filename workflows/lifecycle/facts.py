@@ -10,6 +10,9 @@ from pydantic import BaseModel, Field, field_serializer
 from onceward.record import Attempt, Decision, Event, Lookup, Original, Outcome, Permit, Reply
 from workflows.lifecycle.plan import LIFECYCLE_VERSION, DoubtPolicy, Plan
 
+Park = Literal["require_approval", "recipient_cap"]
+_LOST = "dispatch_lost"
+
 
 class HoldCode(StrEnum):
     """What keeps a notification from being sent. It becomes the record's `code`."""
@@ -64,6 +67,8 @@ class Blocked(Stamped):
     reason: str
     listed: bool = False
     """On a waiting list, so a wake will come. Otherwise the workflow must try again itself."""
+    lost_task_at: datetime | None = None
+    """From `admit` only. See `Admitted`."""
 
 
 class Admitted(Stamped):
@@ -72,11 +77,15 @@ class Admitted(Stamped):
     blocked: Blocked | None = None
     """Set if the key could not be checked, so `admit` must run again."""
     original: Original | None = None
-    park: Literal["require_approval", "recipient_cap"] | None = None
+    park: Park | None = None
     rendered: str | None = None
     """The request with its template filled in, as a sealed payload in base64."""
     rendered_fields: str | None = None
     """In place of a large `rendered`: only the fields that came from the template."""
+    call_now: bool = False
+    """The first call is to be tried inside this workflow task."""
+    lost_task_at: datetime | None = None
+    """When a first workflow task began that was lost, and may have made the first call."""
 
 
 class Invalid(BaseModel):
@@ -109,8 +118,14 @@ class Called(Stamped):
     """A wait that the workflow must keep itself."""
     blame: Blame | None = None
     suppression: NewSuppression | None = None
+    is_last_word: bool = False
+    """The provider took it, and has no way to tell us more."""
     gated: bool = Field(False, exclude=True)
     """What lifecycle version 1 stored in place of `blame`."""
+
+    @property
+    def is_lost(self) -> bool:
+        return self.attempt.code == _LOST
 
     @classmethod
     def lost(
@@ -123,7 +138,7 @@ class Called(Stamped):
             possible_providers=list(providers) if len(providers) > 1 else [],
             outcome=Outcome.UNKNOWN,
             at=at,
-            code="dispatch_lost",
+            code=_LOST,
             detail="the worker did not report how the call ended",
             maybe_sent=True,
             permit=permit,
@@ -141,6 +156,12 @@ class NotCalled(Stamped):
     """Redis proves that the lost dispatch had not begun its call, and now it never can."""
 
     fact: Literal["not_called"] = "not_called"
+
+
+class Declined(Stamped):
+    """The first call would have had to wait, so it is left to a regular dispatch."""
+
+    fact: Literal["declined"] = "declined"
 
 
 class NeedsMoreTime(Stamped):
@@ -243,10 +264,11 @@ NoCall = (
 AdmitResult = Admitted | Invalid | Blocked
 CheckResult = Clear | NoCall
 CallResult = Called | NotCalled | NeedsMoreTime | NoCall
+FirstCallResult = CallResult | Declined | DispatchLost
 CloseResult = Closed | Blocked
 ChoreResult = Done | NoFallback | Blocked
 
-Result = AdmitResult | CheckResult | CallResult | CloseResult | ChoreResult | DispatchLost
+Result = AdmitResult | CheckResult | CallResult | FirstCallResult | CloseResult | ChoreResult
 """How any step can end."""
 
 Incoming = Woken | Evidence | Decided | Superseded

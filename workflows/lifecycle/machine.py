@@ -47,8 +47,8 @@ class Lifecycle:
         return self._run.plan
 
     @property
-    def call_timeout(self) -> float:
-        return self._run.sending.call_timeout
+    def time_for_a_dispatch(self) -> timedelta:
+        return timedelta(seconds=self._run.sending.call_timeout + timing.DISPATCH_MARGIN_SECONDS)
 
     @property
     def doubt(self) -> Doubt | None:
@@ -62,7 +62,7 @@ class Lifecycle:
     def next_step(self, now: datetime) -> steps.Step:
         run = self._run
         if (flight := run.sending.flight) and flight.lost:
-            return steps.Recover(scheduled_at=flight.scheduled_at, **dict(flight.dispatch))
+            return _recovery(flight, now)
         timers.let_time_pass(run, now)
         waits = []
         for chore in chores.needed(run, now):
@@ -98,8 +98,14 @@ class Lifecycle:
             case steps.Dispatch(), facts.DispatchLost() if flight:
                 flight.lost = True
             case steps.Recover() as recover, facts.Blocked():
-                lost = facts.Called.lost(recover.attempt, [], now, recover.permit)
-                self._tried(lost, now)
+                self.finished(
+                    step, facts.Called.lost(recover.attempt, [], now, recover.permit), now
+                )
+            case steps.Recover(was_first_call=True), facts.Called(is_lost=True) if (
+                flight and now < (over_by := flight.scheduled_at + self.time_for_a_dispatch)
+            ):
+                # Temporal gives up on a workflow task sooner than on a dispatch.
+                flight.recover_at = over_by
             case steps.Admit() | steps.CallSpec(), _:
                 self._tried(result, now)
             case _:
@@ -115,12 +121,34 @@ class Lifecycle:
 
     def _try_to_send(self, now: datetime) -> steps.Task:
         run = self._run
-        record, plan = run.record, run.plan
-        if not (run.sending.admitted and plan):
+        if not run.sending.admitted:
             return self.admission()
+        if run.record.state is State.HELD:  # a local check is one history event; a dispatch, seven
+            return steps.CheckHold(**self._call_spec(now))
+        return self._start_flight(now, now).dispatch
+
+    def _start_flight(self, scheduled_at: datetime, now: datetime) -> Flight:
+        run, sending = self._run, self._run.sending
+        if run.version > 1:  # version 1 left no number in its claims
+            sending.dispatches += 1
+        spec = self._call_spec(now) | {"dispatch": sending.dispatches}
+        dispatch = (
+            steps.FirstCall(scheduled_at=scheduled_at, **spec)
+            if sending.call_now
+            else steps.Dispatch(**spec)
+        )
+        reason = f"making attempt {dispatch.attempt}"
+        run.move(Cause.DISPATCHED, State.PENDING, "sending", reason, now)
+        sending.call_now, sending.flight = False, Flight(dispatch, scheduled_at)
+        return sending.flight
+
+    def _call_spec(self, now: datetime) -> dict[str, Any]:
+        run = self._run
+        record, plan = run.record, run.plan
+        assert plan
         if plan.fallback_after is not None and run.fallback.due_at is None:
             run.fallback.due_at = now + timedelta(seconds=plan.fallback_after)
-        spec: dict[str, Any] = {
+        return {
             "version": run.version,
             "reference": record.reference,
             "attempt": len(record.attempts) + 1,
@@ -134,27 +162,21 @@ class Lifecycle:
             "probe_after": permits.may_probe_after(run),
             "left_out": next((one.left_out for one in record.attempts[::-1] if one.maybe_sent), []),
         }
-        if record.state is State.HELD:  # a local check costs one history event; a dispatch, seven
-            return steps.CheckHold(**spec)
-        if run.version > 1:  # version 1 left no number in its claims
-            run.sending.dispatches += 1
-        dispatch = steps.Dispatch(dispatch=run.sending.dispatches, **spec)
-        reason = f"making attempt {dispatch.attempt}"
-        run.move(Cause.DISPATCHED, State.PENDING, "sending", reason, now)
-        run.sending.flight = Flight(dispatch, scheduled_at=now)
-        return dispatch
 
     def _tried(self, result: facts.Result, now: datetime) -> None:
         run = self._run
         deferred = run.sending.flight.deferred if run.sending.flight else []
-        run.sending.flight = None
+        park, run.sending.park, run.sending.flight = run.sending.park, None, None
         match result:
             case facts.Admitted():
                 self._admit(result, now)
             case facts.Called():
                 outcomes.after_call(run, result, now)
             case facts.Blocked():
+                run.record.maybe_sent |= bool(result.lost_task_at)
                 outcomes.hold(run, result, now)
+            case facts.NotCalled() if park:
+                self._park(park, now)
             case facts.NotCalled():
                 outcomes.count_try(run, now)
             case facts.NeedsMoreTime():
@@ -191,6 +213,8 @@ class Lifecycle:
         record.channel, record.priority, record.purpose = plan.channel, plan.priority, plan.purpose
         record.sender, record.to, record.send_at = plan.sender, plan.to, plan.send_at
         record.batch, record.customer, record.deadline = plan.batch, plan.customer, plan.deadline
+        # Until it can be recovered, a lost first task counts as a call that may have arrived.
+        record.maybe_sent = bool(admitted.blocked and admitted.lost_task_at)
         if admitted.blocked:
             outcomes.hold(run, admitted.blocked, now)
             return
@@ -199,7 +223,23 @@ class Lifecycle:
             record.duplicate_of, run.finishing.closed_as = admitted.original, State.DUPLICATE
             reason = "an earlier run has used this key"
             run.move(Cause.KEY_ALREADY_USED, State.DUPLICATE, "duplicate", reason, now)
-        elif park := admitted.park:
-            run.move(Cause.NEEDS_APPROVAL, State.PARKED, park, _PARK_REASONS[park], now)
+        elif admitted.lost_task_at:  # no signal and no deadline may hide its call
+            run.go_ahead(Cause.ADMITTED, "admitted", "passed its checks", now)
+            run.sending.call_now, run.sending.park = True, admitted.park
+            self._start_flight(admitted.lost_task_at, now).lost = True
+        elif admitted.park:
+            self._park(admitted.park, now)
         else:
             run.go_ahead(Cause.ADMITTED, "admitted", "passed its checks", now)
+            run.sending.call_now = admitted.call_now
+
+    def _park(self, park: facts.Park, now: datetime) -> None:
+        self._run.move(Cause.NEEDS_APPROVAL, State.PARKED, park, _PARK_REASONS[park], now)
+
+
+def _recovery(flight: Flight, now: datetime) -> steps.Recover | steps.Wait:
+    if flight.recover_at and now < flight.recover_at:
+        return steps.Wait(flight.recover_at, "Let a lost worker's call end")
+    was_first_call = isinstance(flight.dispatch, steps.FirstCall)
+    spec = dict(flight.dispatch) | {"scheduled_at": flight.scheduled_at}
+    return steps.Recover(was_first_call=was_first_call, **spec)

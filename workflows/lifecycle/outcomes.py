@@ -14,6 +14,7 @@ _WAITS_FOR_THE_PROVIDER = (Outcome.ACCOUNT_FAULT, Outcome.RATE_LIMITED)
 
 def after_call(run: RunState, called: facts.Called, now: datetime) -> None:
     attempt, sending, blame = called.attempt, run.sending, _blame(called)
+    run.finishing.awaits_evidence = run.record.maybe_sent or not called.is_last_word
     run.record.attempts.append(attempt)
     run.record.maybe_sent |= attempt.maybe_sent
     sending.held_since = None

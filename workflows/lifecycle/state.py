@@ -20,6 +20,8 @@ class Flight:
     withdrawn: bool = False
     lost: bool = False
     """Temporal has given up on it, so its outcome must be recovered from Redis."""
+    recover_at: datetime | None = None
+    """Set while a lost first call may still be under way."""
     deferred: list[facts.Incoming] = field(default_factory=list)
     """Signals that take effect once the outcome is known."""
 
@@ -29,6 +31,10 @@ class Sending:
     resume_at: datetime
     """No try at sending is made before this."""
     admitted: bool = False
+    call_now: bool = False
+    """The next dispatch is the first call, inside the first workflow task."""
+    park: facts.Park | None = None
+    """It applies once a lost first task is known to have made no call."""
     flight: Flight | None = None
     attempts_used: int = 0
     held_since: datetime | None = None
@@ -73,6 +79,7 @@ class Retry:
 
 @dataclass
 class Finishing:
+    awaits_evidence: bool = True
     confirmed: State | None = None
     closed_as: State | None = None
     saved: tuple[object, ...] | None = None

@@ -22,6 +22,7 @@ class Admit(Task):
     activity = "admit"
     result_type = facts.AdmitResult
     arguments: int = 1
+    in_first_task: bool = False
     started_at: datetime
 
 
@@ -62,10 +63,20 @@ class CheckHold(CallSpec):
 
 
 class Dispatch(CallSpec):
-    """The only step that can send."""
+    """The only kind of step that can send."""
 
     activity = "dispatch"
-    result_type = facts.CallResult
+    result_type: ClassVar[Any] = facts.CallResult
+
+
+class FirstCall(Dispatch):
+    """A dispatch inside the first workflow task, whose start the history already holds."""
+
+    activity = "first_call"
+    result_type = facts.FirstCallResult
+    scheduled_at: datetime
+    in_first_task: bool = False
+    """Otherwise this step is being run again, and must not call."""
 
 
 class Withdraw(CallSpec):
@@ -80,6 +91,7 @@ class Recover(CallSpec):
     activity = "recover"
     result_type = facts.CallResult
     scheduled_at: datetime
+    was_first_call: bool = False
 
 
 class AskLookup(Task):

@@ -55,7 +55,9 @@ def let_time_pass(run: RunState, now: datetime) -> None:
 
 def _tracked_until(run: RunState) -> datetime | None:
     record = run.record
-    if not (record.maybe_sent and run.plan):
+    if not (record.maybe_sent and run.plan and run.finishing.awaits_evidence):
+        return None
+    if run.version > 1 and not run.plan.track_for:  # a call's time can be ahead of the run's
         return None
     last_call = record.attempts[-1].at if record.attempts else record.started_at
     return last_call + timedelta(seconds=run.plan.track_for)

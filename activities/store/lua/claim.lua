@@ -46,6 +46,11 @@ local function has_evidence()
   return final({ verdict = 'evidence', events = redis.call('HVALS', key('events', args.reference)) })
 end
 
+-- Only a run that was reset after its close can meet this.
+local function was_cancelled()
+  if redis.call('HGET', key('key', id), 'state') == 'cancelled' then return final({ verdict = 'cancelled' }) end
+end
+
 local function superseded()
   for _, series in ipairs(args.series) do
     local newest = hash(key('newest', series))
@@ -155,7 +160,13 @@ local function others_wait_in(hold)
   return args.rank ~= CRITICAL and not woken_in and redis.call('EXISTS', key('waiting', hold)) == 1
 end
 
+local function outside_window()
+  local window = args.first_call
+  if window and (now < window.opens_at or now > window.closes_at) then return { verdict = 'declined' } end
+end
+
 local function lacks_slot(option)
+  if option.busy and args.first_call then return { verdict = 'declined' } end
   if others_wait_in(option.slot_hold) or (option.busy and not args.may_wait) then
     local reason = 'all slots for ' .. option.provider .. ' are in use'
     return held({ { hold = option.slot_hold, code = 'busy', reason = reason } })
@@ -183,6 +194,7 @@ local function over_rate(option)
     end
     return held({ over })
   end
+  if wait > 5 and args.first_call then return { verdict = 'declined' } end
   take_turn(bucket, next_free_at)
   if wait > 5 then return { verdict = 'wait', provider = option.provider, wait = wait } end
 end
@@ -227,14 +239,14 @@ local function take_claim(option)
 end
 
 local function decide()
-  local refusal = already_claimed() or has_evidence() or superseded() or suppressed()
+  local refusal = already_claimed() or has_evidence() or was_cancelled() or superseded() or suppressed()
   if refusal then return refusal end
   local pause = args.pause or pause_in_redis({ source = true, batch = true })
   if pause then return held({ pause }) end
   local option, blocks = choose_option()
   if not option then return held(blocks) end
   if args.peek then return waits_for_its_turn(option) or needs_ping(option) or { verdict = 'clear' } end
-  return needs_ping(option) or lacks_slot(option) or over_rate(option) or take_claim(option)
+  return needs_ping(option) or outside_window() or lacks_slot(option) or over_rate(option) or take_claim(option)
 end
 
 return cjson.encode(decide())

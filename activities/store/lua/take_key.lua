@@ -9,10 +9,10 @@ redis.call('HSET', name, 'run_id', args.run_id, 'fingerprint', args.fingerprint)
 keep(name, args.keep_until)
 -- If Redis is in this same epoch later, it has lost nothing that this run wrote. See `RedisServer`.
 local epoch = redis.call('GET', key('intact'))
-if epoch then redis.call('HSET', name, 'epoch', epoch) end
+local answer = { again = (first.run_id or args.remembered) ~= nil }
+if epoch and not (answer.again or args.after_lost_task) then redis.call('HSET', name, 'epoch', epoch) end
 
 -- Names that hold a keyed hash come in one spelling for each encryption key. The first is written.
-local answer = {}
 if args.cap then
   local recent = key('recent', args.cap.subjects[1])
   for i = 2, #args.cap.subjects do
