@@ -170,9 +170,10 @@ class Admission:
             may_take=may_take,
             after_lost_task=bool(admitted.lost_task_at),
         )
-        # A retry of a whole run keeps the reference, and has a first task of its own.
-        if taken.again and task.in_first_task and _is_due_at_once(request, task):
-            admitted.lost_task_at = task.started_at
+        # A task took the key and left no trace: one of an earlier run with this reference, or one
+        # that Temporal kept only in memory, as it does for an update during a start delay.
+        if taken.again and not task.is_retry and _is_due_at_once(request, task):
+            admitted.lost_task_at = admitted.lost_task_at or task.started_at
         if first := taken.first:
             if remembered and remembered.run_id == first.run_id:
                 first.state = first.state or remembered.state

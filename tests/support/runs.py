@@ -28,8 +28,9 @@ async def reset(world, request):
         ResetWorkflowExecutionRequest(
             namespace=temporal.namespace,
             workflow_execution=WorkflowExecution(workflow_id=id_of(request)),
-            workflow_task_finish_event_id=to_event
-            or next(e.event_id for e in events if e.event_type == completed),
+            workflow_task_finish_event_id=next(
+                e.event_id for e in events if e.event_type == completed
+            ),
             request_id=str(uuid.uuid4()),
         )
     )

@@ -56,8 +56,10 @@ class Lifecycle:
 
     def admission(self) -> steps.Admit:
         """The first step, which is taken however late a worker comes to it."""
-        record = self._run.record
-        return steps.Admit(reference=record.reference, started_at=record.started_at)
+        record, is_retry = self._run.record, self._run.sending.tries > 0
+        return steps.Admit(
+            reference=record.reference, started_at=record.started_at, is_retry=is_retry
+        )
 
     def next_step(self, now: datetime) -> steps.Step:
         run = self._run

@@ -22,6 +22,7 @@ class Admit(Task):
     activity = "admit"
     result_type = facts.AdmitResult
     arguments: int = 1
+    is_retry: bool = False
     in_first_task: bool = False
     started_at: datetime
 
