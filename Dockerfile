@@ -1,4 +1,4 @@
-FROM python:3.11.15-slim-bookworm AS base
+FROM python:3.15.1-slim AS base
 
 FROM base AS build
 WORKDIR /source

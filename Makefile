@@ -28,5 +28,5 @@ bench: install
 	$(BIN)/python -m benchmarks
 
 constraints: install
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --upgrade \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.15 --all-extras --upgrade \
 		--no-header --no-annotate --output-file constraints.txt pyproject.toml

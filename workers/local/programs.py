@@ -15,7 +15,7 @@ _PACKAGES = {
     "postgres": "postgresql >=16",
     "mailpit": "mailpit",
     "docker-compose": "docker-compose",
-    "node": "nodejs >=20",
+    "node": "nodejs >=26",
 }
 
 
