@@ -6,6 +6,7 @@ import json
 from contextlib import asynccontextmanager
 
 from celery import Celery
+from temporalio.common import RawValue
 
 from onceward import Client, Request
 from workers.local.demo.story import statement
@@ -45,6 +46,15 @@ textbook, one_activity, empty = map(_temporal_peer, ["Textbook", "OneActivity", 
 
 
 @asynccontextmanager
+async def textbook_with_receipt(stack, receiver_port):
+    async with (
+        _peer_process(stack, "receiver", str(receiver_port)),
+        _temporal_peer("TextbookWithReceipt")(stack) as start,
+    ):
+        yield start
+
+
+@asynccontextmanager
 async def celery(stack, *options):
     async with _peer_process(stack, "celery_worker", *options):
         with Celery(broker=stack.tables["redis"]["url"]) as app:
@@ -58,11 +68,11 @@ async def celery(stack, *options):
 
 @asynccontextmanager
 async def plain_client(stack):
-    """Onceward, started as any Temporal SDK would."""
+    """Onceward, started as any Temporal SDK would, with the request encrypted."""
     async with stack.process("worker"):
         yield lambda request: stack.client.temporal.start_workflow(
             "Notification",
-            request,
+            RawValue(stack.client.codec.seal(json.dumps(request).encode())),
             id=f"{request['source']}:{request['channel']}:{request['key']}",
             task_queue=f"onceward-{request.get('priority', 'normal')}",
         )

@@ -4,7 +4,8 @@ import asyncio
 import statistics
 import time
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import psutil
 
@@ -12,6 +13,7 @@ from benchmarks import contenders
 from benchmarks.contenders import statements
 from onceward.concurrency import map_concurrently
 from workers.cli.output import print_table
+from workers.local.servers import HOST, free_port
 from workers.local.throwaway import throwaway_stack, throwaway_temporal
 
 _GIVE_UP_SECONDS = 900
@@ -32,12 +34,13 @@ class Contender:
     sends: bool = True
     provider_delay: float = 0
     receipts: bool = False
+    receipts_to: str | None = None
 
 
 ENTRIES = {
     "plain": Contender(contenders.plain_client),
     "closed": Contender(contenders.plain_client, {"track_for": 0}, _OPEN),
-    "encrypted": Contender(contenders.own_client),
+    "client": Contender(contenders.own_client),
     "eager": Contender(contenders.beside_a_worker, {"priority": "bulk"}),
     "slow-provider": Contender(contenders.plain_client, provider_delay=0.2),
     "whole-life": Contender(
@@ -65,14 +68,10 @@ def cpu_seconds(stack):
     return used.pop(stack.temporal.server.process.pid), sum(used.values())
 
 
-def ask_for_receipts(stack, entry):
-    stack.sandbox.gateway_url = stack.tables["gateway"]["public_url"] if entry.receipts else None
-
-
 async def take_turn(stack, entry, start, count):
     """It ends when the provider has them all, and Temporal's index shows that no work is left."""
     sandbox = stack.sandbox
-    ask_for_receipts(stack, entry)
+    stack.sandbox.gateway_url = entry.receipts_to
     expected = len(sandbox.received) + count * entry.sends
     before, began = cpu_seconds(stack), time.perf_counter()
     async with asyncio.timeout(_GIVE_UP_SECONDS):
@@ -88,7 +87,7 @@ async def take_turn(stack, entry, start, count):
 
 async def median_delay(stack, entry, start, count=30):
     """From the start call to the provider, one at a time on an idle system."""
-    ask_for_receipts(stack, entry)
+    stack.sandbox.gateway_url = entry.receipts_to
     found = []
     for request in statements(count * entry.sends, **entry.fields):
         began = time.time()
@@ -109,11 +108,14 @@ async def compare(entry, count, rounds):
         stack = await enter(throwaway_stack(temporal, {"mail": "sendgrid"}))
         if entry.provider_delay:
             stack.sandbox.act_out("slow", delay=entry.provider_delay)
+        textbook = Contender(contenders.textbook)
         if entry.receipts:
             await enter(stack.process("gateway"))
+            entry = replace(entry, receipts_to=stack.tables["gateway"]["public_url"])
+            peer = partial(contenders.textbook_with_receipt, receiver_port=(port := free_port()))
+            textbook = Contender(peer, busy=_OPEN, receipts_to=f"http://{HOST}:{port}")
             # Longer turns, or the last wait for `track_for` would be most of each.
             count, rounds = 4 * count, max(rounds // 4, 1)
-        textbook = Contender(contenders.textbook, provider_delay=entry.provider_delay)
         sides = [(stack, one, await enter(one.contender(stack))) for one in (entry, textbook)]
         delays = [await median_delay(*side) for side in sides]
         for side in sides:

@@ -43,7 +43,7 @@ from workflows.lifecycle.timing import DISPATCH_MARGIN_SECONDS
 from workflows.notification import Notification
 
 log = structlog.get_logger()
-_SPARE_SLOTS = 50
+_SPARE_SLOTS = 16
 
 
 class _HideErrorTexts(ActivityInboundInterceptor):

@@ -42,8 +42,6 @@ from workflows.lifecycle.plan import LIFECYCLE_VERSION, Plan
 from workflows.request_copy import SMALL_BYTES
 
 log = structlog.get_logger()
-_LONGEST_FIRST_CALL_SECONDS = 30
-"""The record is written after the first call, and must be under a minute behind."""
 
 
 def series(request: Request, to_hashes: Sequence[str]) -> list[str]:
@@ -248,7 +246,7 @@ def _suits_a_workflow_task(
     adapters = [config.adapters[name] for name in prepared.from_by_provider]
     # A lost task loses its rendering, and a log that is searched by text needs that very text.
     needs_rendering = is_template and any(one.capabilities.lookup == "text" for one in adapters)
-    return plan.call_timeout <= _LONGEST_FIRST_CALL_SECONDS and not needs_rendering
+    return plan.call_timeout <= timing.LONGEST_FIRST_CALL_SECONDS and not needs_rendering
 
 
 def _add_rendering(

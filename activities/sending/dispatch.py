@@ -36,7 +36,7 @@ _LATEST_START_SECONDS = DISPATCH_MARGIN_SECONDS - 2
 _TIME_TO_ARRIVE = timedelta(seconds=0.25)
 """A call that began any nearer to the deadline could reach the provider after it."""
 _ANY_CLOCK_SKEW = timedelta(minutes=5)
-FIRST_CALLS_AT_ONCE = 100
+FIRST_CALLS_AT_ONCE = 64
 """For each task queue. Each holds a workflow task's slot, of which a worker has more."""
 log = structlog.get_logger()
 

@@ -22,6 +22,7 @@ from activities.store.client import milliseconds
 from onceward.record import Attempt, Outcome
 from workflows.lifecycle.facts import Blame, Called, NewSuppression
 
+_EVENTS_TOLD = 10
 log = structlog.get_logger()
 
 
@@ -60,6 +61,8 @@ async def record(context: Context, sendable: Sendable, granted: Granted, answer:
         called.blame = await context.store.calls.record_outcome(outcome) or called.blame
         if called.wait and called.blame is Blame.SHARED and answer.outcome is Outcome.RATE_LIMITED:
             called.wait = answer.backoff  # Redis keeps the stated wait
+        if attempt.maybe_sent and answer.outcome is not Outcome.ACCEPTED:
+            called.events = (await context.store.events.events_of(spec.reference))[:_EVENTS_TOLD]
         if answer.report:
             await store_findings(
                 context, sendable.config, option.provider, [answer.report], spec.reference

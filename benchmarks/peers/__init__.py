@@ -37,7 +37,9 @@ def http_call(request):
         "timeout": provider["timeout"],
         "json": {
             "from": {"email": _FROM},
-            "personalizations": [{"to": [{"email": request["to"]}]}],
+            "personalizations": [
+                {"to": [{"email": request["to"]}], "custom_args": {"workflow_id": request["key"]}}
+            ],
             "subject": content["subject"],
             "content": [{"type": "text/plain", "value": content["text"]}],
         },

@@ -18,6 +18,22 @@ class Textbook:
             await workflow.execute_activity("mark_sent", request["key"], **OPTIONS)
 
 
+@workflow.defn
+class TextbookWithReceipt(Textbook):
+    def __init__(self) -> None:
+        self.event = None
+
+    @workflow.run
+    async def run(self, request: dict) -> str:
+        await super().run(request)
+        await workflow.wait_condition(lambda: self.event, timeout=timedelta(hours=72))
+        return self.event
+
+    @workflow.signal
+    def receipt(self, event: str) -> None:
+        self.event = event
+
+
 @workflow.defn(sandboxed=False)
 class OneActivity:
     """The least that records a send before making it: no key, no claim, nothing to search by."""

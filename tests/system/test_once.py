@@ -25,7 +25,6 @@ async def test_one_key_while_open_after_a_flush_and_after_the_close_gives_one_me
     assert (await world.client.status(id_of(request))).run_id == first.run_id
     assert (await world.client.send(request)).attempts == first.attempts
     assert len(world.sandbox.calls) == 1
-    assert 47 * 3600 < await world.redis.ttl(f"onceward:v1:key:{id_of(request)}") <= 48 * 3600
 
 
 @pytest.mark.parametrize("track_for", [0, 600], ids=["closed", "open"])

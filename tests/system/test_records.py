@@ -77,7 +77,7 @@ async def test_writing_records_adds_no_workflow_task(world):
     await world.submit(request := world.request(track_for=0))
     await world.handle(request).result()
     events = (await world.handle(request).fetch_history()).events
-    assert sum(one.HasField("workflow_task_completed_event_attributes") for one in events) == 2
+    assert sum(one.HasField("workflow_task_completed_event_attributes") for one in events) == 1
     assert [row.state for row in await rows(world)] == ["accepted"]
 
 

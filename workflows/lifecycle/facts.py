@@ -118,6 +118,8 @@ class Called(Stamped):
     """A wait that the workflow must keep itself."""
     blame: Blame | None = None
     suppression: NewSuppression | None = None
+    events: list[Event] = []
+    """Those that beat an unclear answer. Their signals wait until this workflow task ends."""
     is_last_word: bool = False
     """The provider took it, and has no way to tell us more."""
     gated: bool = Field(False, exclude=True)

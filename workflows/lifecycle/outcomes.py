@@ -16,6 +16,7 @@ def after_call(run: RunState, called: facts.Called, now: datetime) -> None:
     attempt, sending, blame = called.attempt, run.sending, _blame(called)
     run.finishing.awaits_evidence = run.record.maybe_sent or not called.is_last_word
     run.record.attempts.append(attempt)
+    evidence.add_events(run.record, called.events)
     run.record.maybe_sent |= attempt.maybe_sent
     sending.held_since = None
     if called.suppression:

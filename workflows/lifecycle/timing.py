@@ -6,6 +6,8 @@ LONGEST_UNREAD = timedelta(days=10)
 KEPT_PAST_CLOSE = timedelta(hours=48)
 # Room for the waits for a slot and for the rate, and for Redis before and after the call.
 DISPATCH_MARGIN_SECONDS = 10
+LONGEST_FIRST_CALL_SECONDS = 30
+"""The record is written after the first call, and must be under a minute behind."""
 CLOCK_SKEW = timedelta(seconds=0.5)
 """A first call is made only while Redis's clock is no further behind Temporal's."""
 

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import aiohttp
 
+from activities.database.late_events import LateEvents
 from activities.providers import BUILT_IN, adapter_class
 from tests.support.world import eventually, id_of
 
@@ -65,20 +66,40 @@ async def test_odd_repeated_and_unmatched_events_do_not_fail_their_batch(world):
         assert await world.post("mail", mail.signed([*odd, late_bounce, *good])) == 200
     await inbox_is_empty(world)
     record = await world.reaches(request, "delivered")
-    assert sorted(event.name for event in record.events) == ["delivered", "novel", "processed", "x"]
+    assert [event.name for event in record.events] == ["delivered"]
+    assert await only_in_the_database(world, record) == ["novel", "processed", "x"]
     assert all(event.occurred_at and event.received_at for event in record.events)
     set_aside = [fields for _, fields in await world.redis.xrange("onceward:v1:unmatched")]
     assert [fields["why"] for fields in set_aside].count("unmatched") == 1
     assert "example.com" not in str(set_aside)
 
 
-async def test_a_flood_of_opens_is_capped_and_cannot_hide_a_bounce(world):
+async def only_in_the_database(world, record):
+    return sorted(one.name for one in await world.database.part(LateEvents).of(record.reference))
+
+
+async def test_a_flood_of_opens_wakes_no_workflow_and_cannot_hide_a_bounce(world):
     await world.start(gateway=True)
     request, letter, mail = await sent(world)
     opens = [mail.event(letter, "open", sg_event_id=f"open-{number}") for number in range(300)]
     await world.post("mail", mail.signed([*opens, mail.event(letter, "bounce")]))
     await inbox_is_empty(world)
-    assert len((await world.reaches(request, "undelivered")).events) == 11
+    record = await world.reaches(request, "undelivered")
+    assert (len(record.events), len(await only_in_the_database(world, record))) == (1, 300)
+    shown = (await world.cli("show", id_of(request), "--json")).json
+    assert len(shown["late_events"]) == 300
+
+
+async def test_any_event_wakes_a_workflow_in_doubt_but_only_so_many_do(world):
+    await world.start(gateway=True, settle="1h")
+    world.sandbox.act_out("take-then-drop")
+    world.sandbox.act_out("lookup-forbidden")
+    assert (await world.client.send(request := world.request())).state == "unknown"
+    mail, (letter,) = world.sandbox.imitations["mail"], world.sandbox.received
+    opens = [mail.event(letter, "open", sg_event_id=f"open-{number}") for number in range(30)]
+    await world.post("mail", mail.signed(opens))
+    await inbox_is_empty(world)
+    assert len((await world.reaches(request, "accepted")).events) == 10
 
 
 async def test_a_bounce_of_a_copy_is_not_the_recipients(world):
@@ -89,7 +110,8 @@ async def test_a_bounce_of_a_copy_is_not_the_recipients(world):
     events = [mail.event(letter, "bounce", email="cc@example.com"), mail.event(letter, "delivered")]
     await world.post("mail", mail.signed(events))
     await inbox_is_empty(world)
-    assert len((await world.reaches(request, "delivered")).events) == 2
+    record = await world.reaches(request, "delivered")
+    assert await only_in_the_database(world, record) == ["bounce"]
 
 
 async def test_an_event_after_the_close_is_shown_and_starts_nothing(world):
@@ -100,7 +122,7 @@ async def test_an_event_after_the_close_is_shown_and_starts_nothing(world):
     await inbox_is_empty(world)
     shown = (await world.cli("show", id_of(request), "--json")).json
     assert (shown["state"], shown["late_events"][0]["kind"]) == ("delivered", "delivered")
-    assert "late webhook" in (await world.cli("show", id_of(request))).out
+    assert "webhook" in (await world.cli("show", id_of(request))).out
     assert await world.count("OncewardSource = 'statements'") == 1
 
 

@@ -30,7 +30,9 @@ def failed_tries(story, chore):
 
 @pytest.mark.parametrize("chore", [steps.Close, steps.Confirm])
 def test_a_chore_that_fails_for_a_year_is_tried_to_the_end_but_under_300_times(chore):
-    times = failed_tries(Story(confirm_states=["accepted"]).call("accepted"), chore)
+    times = failed_tries(
+        Story(confirm_states=["unresolved"]).call("unknown", on_unknown="review"), chore
+    )
     assert len(times) < 300
     assert times[-1] > START + 0.9 * YEAR
 

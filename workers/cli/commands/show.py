@@ -65,8 +65,7 @@ def _timeline(details: NotificationDetails) -> list[tuple[datetime, object, str]
     return [
         (record.started_at, "started", f"reference {record.reference}"),
         *((one.at, f"attempt {one.number}", _attempt(one)) for one in record.attempts),
-        *((one.received_at, one.via, _event(one)) for one in record.events),
-        *((one.received_at, f"late {one.via}", _event(one)) for one in details.late_events),
+        *((one.received_at, one.via, _event(one)) for one in record.events + details.late_events),
         *((one.at, "lookup", f"{one.answer} {one.detail}") for one in record.lookups),
         *((one.received_at, "reply", one.text or "(encrypted)") for one in record.replies),
         *((one.at, one.signal.value, _decision(one)) for one in record.decisions),

@@ -24,6 +24,7 @@ from onceward.concurrency import map_concurrently
 from onceward.rpc import unless_gone
 from workers.operations.erasure.runs import MOST_UNINDEXED, FoundRun, Person, RunFinder
 from workers.operations.erasure.traces import erase_suppressions, erase_traces
+from workflows.lifecycle import timing
 
 KEY_KEPT = timedelta(days=90)  # Temporal Cloud's longest retention, whose guard this replaces
 _FENCE_KEPT = timedelta(minutes=1)  # longer than a dispatch that has begun may wait to claim
@@ -109,8 +110,11 @@ class Erasure:
         if not began or not (history := await unless_gone(self._handle(run).fetch_history())):
             return False
         ends_by = began + max(
-            event.activity_task_scheduled_event_attributes.start_to_close_timeout.seconds
-            for event in history.events
+            timing.LONGEST_FIRST_CALL_SECONDS + timing.DISPATCH_MARGIN_SECONDS,
+            *(
+                event.activity_task_scheduled_event_attributes.start_to_close_timeout.seconds
+                for event in history.events
+            ),
         )
         was_in_flight = time.time() < ends_by
         while time.time() < ends_by and await self._open_call(run):  # noqa: ASYNC110
