@@ -13,6 +13,7 @@ BENCHMARKS = {
     "throughput": throughput.main,
     "codes": latency.codes_behind_bulk,
     "poison": latency.codes_behind_poison,
+    "hang": latency.codes_beside_a_hang,
     "rate-limit": rate_limit.codes_during_bulk,
     "interfaces": latency.interfaces,
     "sizing": sizing.per_notification,

@@ -53,9 +53,44 @@ async def codes_behind_poison(poison=50, codes=6):
     print_table([f"{poison} that always meet", "Their priority", "Median, s", "Slowest, s"], rows)
 
 
+async def codes_beside_a_hang(hanging=500, codes=20):
+    """One provider hangs on every call, at the codes' own priority. Another takes the codes."""
+    async with (
+        throwaway_temporal(durable=True) as temporal,
+        throwaway_stack(
+            temporal, {"mail": "sendgrid", "other": "postmark"}, concurrency=hanging, timeout=30
+        ) as stack,
+        stack.process("worker"),
+    ):
+        fields = {"priority": "critical", "sender": "bank-other"}
+        parked = statements(codes, require_approval=True, **fields)
+        ids = [(await stack.client.send(request)).workflow_id for request in parked]
+        stack.sandbox.act_out("hang", provider="mail")
+        stuck = statements(hanging, priority="critical", sender="bank-mail")
+        await map_concurrently(stuck, stack.client.submit)
+        async with asyncio.timeout(25):
+            while len(stack.sandbox.calls) < hanging:
+                await asyncio.sleep(0.05)
+        rows = {"A new code": [], "An approval": []}
+        for code, request, id_ in zip(statements(codes, **fields), parked, ids, strict=True):
+            rows["A new code"].append(await _seconds_to_provider(stack, code))
+            approval = stack.client.temporal.get_workflow_handle(id_).signal("approve")
+            rows["An approval"].append(await _seconds_until_received(stack, request, approval))
+        assert time.time() - stack.sandbox.calls[0].at < 30, "the first calls no longer hung"
+        await stack.sandbox.__aexit__()
+    print_table(
+        [f"Beside {hanging} hanging calls", "Median, s", "Slowest, s"],
+        [(name, f"{statistics.median(s):.2f}", f"{max(s):.2f}") for name, s in rows.items()],
+    )
+
+
 async def _seconds_to_provider(stack, request):
+    return await _seconds_until_received(stack, request, stack.client.submit(request))
+
+
+async def _seconds_until_received(stack, request, cause):
     began = time.time()
-    await stack.client.submit(request)
+    await cause
     async with asyncio.timeout(120):
         while not (letters := stack.sandbox.received_by(request["to"])):
             await asyncio.sleep(0.02)

@@ -46,13 +46,13 @@ async def _bytes_in(redis):
 async def per_notification(count=200):
     rows = []
     for name, track_for, receipts, fault in [
-        ("Sent, with track_for = 0", 0, False, None),
+        ("Sent, with no evidence to come", None, False, None),
         ("Sent, delivered, closed", 20, True, None),
         ("Held through an outage, then the same", 20, True, "bad-key"),
     ]:
         async with (
             throwaway_temporal() as temporal,
-            throwaway_stack(temporal, {"mail": "sendgrid"}) as stack,
+            throwaway_stack(temporal, {"mail": "sendgrid" if receipts else "smtp"}) as stack,
             stack.process("worker"),
             stack.process("gateway"),
             Redis.from_url(stack.tables["redis"]["url"]) as redis,

@@ -230,3 +230,26 @@ async def test_a_run_that_is_terminated_during_the_call_keeps_its_key_through_a_
     assert (await world.client.status(id_of(request))).interrupted == "terminated"
     assert (await (await start_plainly(world, request)).result())["state"] == "duplicate"
     assert len(world.sandbox.calls) == 1
+
+
+async def test_hanging_first_calls_leave_slots_for_other_providers_and_for_signals(world):
+    await world.prepare(concurrency=200, timeout="30s")
+    await world.start()
+    await world.client.send(parked := world.request("texts", require_approval=True))
+    world.sandbox.act_out("hang", provider="mail")
+    await world.submit_all(hanging := [world.request("mail") for _ in range(120)])
+    await eventually(lambda: len(world.sandbox.calls) == len(hanging))
+    await world.handle(parked).signal("approve")
+    for request in (parked, await world.submit(world.request("texts"))):
+        await world.reaches(request, "accepted")
+    assert await world.count("OncewardState = 'unknown'") == 0  # so they were hanging all along
+    await world.sandbox.__aexit__()
+
+
+async def test_a_first_call_that_would_wait_for_the_rate_is_left_to_a_dispatch(world):
+    await world.prepare({"relay": "smtp"}, rate="2/s")
+    await world.start()
+    await world.submit_all(requests := [world.request() for _ in range(3)])
+    await world.has(3, "accepted")
+    assert "dispatch" in [name for one in requests for name in await regular_activities(world, one)]
+    assert len(world.sandbox.calls) == 3
