@@ -66,13 +66,18 @@ def routine_result(step):
 
 
 class Story:
-    def __init__(self, park=None, **changes):
+    def __init__(self, park=None, first_task=None, **changes):
         self.now, self.done = START, []
         self.record = Record(
             workflow_id="statements:email:k", reference=REFERENCE, started_at=START
         )
         self.life = Lifecycle(self.record, lambda: 0.5, raise_illegal_move)
-        admitted = facts.Admitted(plan=plan(**changes), park=park)
+        admitted = facts.Admitted(
+            plan=plan(**changes),
+            park=park,
+            call_now=first_task == "calls",
+            lost_task_at=START if first_task == "was lost" else None,
+        )
         self.life.finished(self.life.admission(), admitted, START)
 
     def next(self):

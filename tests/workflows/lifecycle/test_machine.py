@@ -479,3 +479,26 @@ class TestFallback:
         story.decide("abandon")
         story.hear(event("undelivered"))
         assert story.finish().fallback is None
+
+
+def lost_call(story):
+    recover = story.life.next_step(story.now)
+    assert isinstance(recover, steps.Recover)
+    story.life.finished(recover, facts.Called.lost(1, ["mail"], story.now, None), story.now)
+
+
+def test_a_lost_first_call_is_not_in_doubt_until_it_must_be_over():
+    story = Story(first_task="was lost")
+    lost_call(story)
+    story.decide("abandon")
+    wait = story.life.next_step(story.now)
+    assert (story.record.state, wait.until) == ("pending", START + story.life.time_for_a_dispatch)
+    story.now = wait.until
+    lost_call(story)
+    assert (story.record.state, len(story.record.attempts)) == ("unresolved", 1)
+
+
+def test_the_recipient_cap_still_parks_it_after_a_lost_task_that_made_no_call():
+    story = Story("recipient_cap", "was lost")
+    story.life.finished(story.life.next_step(START), facts.NotCalled(), START)
+    assert (story.record.state, story.record.code) == ("parked", "recipient_cap")

@@ -41,11 +41,13 @@ class Promises(RuleBasedStateMachine):
         track_for=st.sampled_from([0, 3600]),
         fallback_after=st.sampled_from([None, None, 40]),
         policy=POLICIES,
+        first_task=st.sampled_from([None, "calls", "was lost"]),
     )
-    def start(self, lifetime, delay, park, track_for, fallback_after, policy):
+    def start(self, lifetime, delay, park, track_for, fallback_after, policy, first_task):
         self.deadline = START + timedelta(seconds=lifetime)
         self.story = Story(
             park,
+            None if park or delay else first_task,
             deadline=self.deadline,
             send_at=delay and START + timedelta(seconds=delay),
             track_for=track_for,
@@ -120,6 +122,8 @@ class Promises(RuleBasedStateMachine):
                 self.time_passes(turn)
             elif isinstance(self.step, steps.Dispatch) and turn == "worker lost":
                 self.end_step(facts.DispatchLost())
+            elif isinstance(self.step, steps.FirstCall) and turn == "redis":
+                self.end_step(facts.Declined())
             elif isinstance(self.step, steps.Recover) and turn == "breaker":
                 self.end_step(facts.NotCalled())
             elif isinstance(self.step, steps.Recover):
@@ -135,6 +139,7 @@ class Promises(RuleBasedStateMachine):
 
     def recovery_ends(self, turn, blame):
         if turn in NOTHING_SENT or turn == "worker lost":  # the recovery itself fails
+            self.story.now += self.story.life.time_for_a_dispatch
             self.may_have_arrived_at, self.last_outcome_in_doubt = self.story.now, "unknown"
             self.approved_since = self.absent_since = False
             self.end_step(REDIS_DOWN)
