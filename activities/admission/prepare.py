@@ -7,6 +7,7 @@ from typing import Any, cast
 from zoneinfo import ZoneInfo
 
 from activities.admission.fallback_request import fallback_of
+from activities.admission.from_address import choose_sender
 from activities.admission.templates import Templates
 from activities.database.data_key import DataKey
 from activities.providers.contract import Message
@@ -53,7 +54,7 @@ def prepare(request: Request, config: LoadedSettings, data_key: DataKey | None =
 
     Without the data key, an unsubscribe link is blank: good for checks and previews.
     """
-    sender = config.sender_for(request.sender, request.channel, request.source, request.purpose)
+    sender = choose_sender(request, config)
     providers = config.settings.senders[sender].providers
     return _prepare_for(providers, request, config, sender, data_key)
 
@@ -67,7 +68,7 @@ def prepare_admitted(
     """
     senders = config.settings.senders
     if sender not in senders or senders[sender].channel is not request.channel:
-        sender = config.sender_for(request.sender, request.channel, request.source, request.purpose)
+        sender = choose_sender(request, config)
     providers = senders[sender].providers
     try:
         return _prepare_for(providers, request, config, sender, data_key)
@@ -97,16 +98,19 @@ def _prepare_for(
     link = link_for(request, to, config.settings, data_key)
     request = rendered(request, config.templates, link)
     changes: dict[str, Any] = {"to": to}
+    own_from = None
     if isinstance(request.content, EmailContent):
         changes["content"] = _with_normal_addresses(request.content, to)
+        own_from = changes["content"].from_address
     prepared = Prepared(
         request.model_copy(update=changes),
         sender,
-        {provider: config.from_addresses[sender, provider] for provider in providers},
+        {provider: own_from or config.from_addresses[sender, provider] for provider in providers},
         link,
     )
     as_sent = prepared.with_link_headers()
     options = {name for name, value in as_sent.request.content if value or value == 0}
+    options.discard("from_address")  # every adapter gets it as `Message.from_`
     now = datetime.now(UTC)
     for provider in providers:
         adapter = config.adapters[provider]
@@ -160,11 +164,12 @@ def normalised(field: str, normalise: Callable[[str], object], address: str) -> 
 
 
 def _with_normal_addresses(content: EmailContent, to: str) -> EmailContent:
-    if not (content.reply_to or content.cc or content.bcc):
+    if not (content.from_address or content.reply_to or content.cc or content.bcc):
         return content
     changes: dict[str, Any] = {"cc": [], "bcc": []}
-    if content.reply_to:
-        changes["reply_to"] = normalised("content.reply_to", mailbox, content.reply_to)
+    for field in ("from_address", "reply_to"):
+        if address := getattr(content, field):
+            changes[field] = normalised(f"content.{field}", mailbox, address)
     # Providers refuse a repeated address, and its owner gets the one copy either way.
     seen = {mailbox(to).email.lower()}
     for field, addresses in (("cc", content.cc), ("bcc", content.bcc)):

@@ -3,14 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
+from activities.admission.from_address import is_same_address
 from activities.admission.prepare import Prepared
 from activities.holds import hold_ids
 from activities.lookups.controls import account_of
 from activities.lookups.text_match import same_text_group
 from activities.providers.contract import Adapter, Message, Scope
+from activities.recipients.addresses import mailbox
 from activities.sending.rates import rate_buckets
 from activities.settings.loaded import LoadedSettings
 from activities.store.claim_script import Block, Option
+from onceward.content import Channel, EmailContent
 from workflows.lifecycle.facts import HoldCode
 from workflows.lifecycle.steps import CallSpec
 
@@ -59,7 +62,7 @@ def options_for(prepared: Prepared, spec: CallSpec, config: LoadedSettings) -> l
     """In failover order, except that a provider which has just failed this message goes last."""
     pinned = spec.permit and spec.permit.provider
     providers = [name for name in prepared.from_by_provider if pinned in (None, name)]
-    options = []
+    sender, options = _sender_in_holds(prepared, config), []
     for name in sorted(providers, key=spec.failed_at.count):
         adapter = config.adapters[name]
         alone = adapter.capabilities.routes_fail_alone
@@ -73,12 +76,23 @@ def options_for(prepared: Prepared, spec: CallSpec, config: LoadedSettings) -> l
                 name,
                 adapter,
                 message,
-                hold_ids.breakers(name, prepared.sender, route, routes_fail_alone=alone),
+                hold_ids.breakers(name, sender, route, routes_fail_alone=alone),
                 hold_ids.slots(name, message.priority, route if alone else ""),
                 same_text_group(config, name, message) if by_text else None,
             )
         )
     return options
+
+
+def _sender_in_holds(prepared: Prepared, config: LoadedSettings) -> str:
+    """Each other From address has breakers of its own, since a provider may refuse just that."""
+    content, sender = prepared.request.content, prepared.sender
+    address = content.from_address if isinstance(content, EmailContent) else None
+    if not address or is_same_address(address, config.settings.senders[sender].from_):
+        return sender
+    # A hold's id is stored plain, and the address may be a person's.
+    domain = mailbox(address).email.rpartition("@")[2]
+    return f"{sender}/{domain}/{config.address_hashes(Channel.EMAIL, address)[0][-8:]}"
 
 
 def pause_among(holds: list[str], paused: frozenset[str]) -> Block | None:

@@ -44,7 +44,7 @@ def spellings(to: str) -> list[str]:
 def require_ascii_addresses(message: Message[EmailContent], provider: str) -> None:
     content = message.content
     for field, addresses in {
-        "sender": [message.from_],
+        "content.from_address" if content.from_address else "sender": [message.from_],
         "to": [message.to],
         "content.cc": content.cc,
         "content.bcc": content.bcc,
