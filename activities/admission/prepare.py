@@ -10,11 +10,11 @@ from activities.admission.fallback_request import fallback_of
 from activities.admission.from_address import choose_sender
 from activities.admission.templates import Templates
 from activities.database.data_key import DataKey
-from activities.providers.contract import Message
+from activities.providers.contract import Message, SettingsWithTemplates
 from activities.recipients.addresses import mailbox
 from activities.settings.loaded import LoadedSettings
 from activities.unsubscribe.links import Link, link_for, with_headers, with_variable
-from onceward.content import Content, EmailContent, TemplateContent
+from onceward.content import Content, EmailContent, ProviderTemplate, TemplateContent
 from onceward.errors import InvalidRequest
 from onceward.request import Request
 
@@ -50,7 +50,8 @@ class Prepared:
 
 
 def prepare(request: Request, config: LoadedSettings, data_key: DataKey | None = None) -> Prepared:
-    """Raises `InvalidRequest`. Every provider of the sender must be able to carry the message.
+    """Raises `InvalidRequest`. Every provider of the sender must be able to carry the message,
+    apart from those that lack its `provider_template`.
 
     Without the data key, an unsubscribe link is blank: good for checks and previews.
     """
@@ -97,6 +98,8 @@ def _prepare_for(
         to = normalised("to", config.adapters[provider].normalise, to)
     link = link_for(request, to, config.settings, data_key)
     request = rendered(request, config.templates, link)
+    if template := getattr(request.content, "provider_template", None):
+        providers = _keepers_of(template, providers, config)
     changes: dict[str, Any] = {"to": to}
     own_from = None
     if isinstance(request.content, EmailContent):
@@ -118,6 +121,25 @@ def _prepare_for(
             raise InvalidRequest(f"content.{unsupported[0]}", f"{adapter.title} cannot carry it")
         adapter.check(as_sent.message(provider, "0" * 32, 1, now, now))
     return prepared
+
+
+def _keepers_of(
+    template: ProviderTemplate, providers: Sequence[str], config: LoadedSettings
+) -> list[str]:
+    ids = {
+        provider: settings.templates
+        for provider in providers
+        if isinstance(settings := config.settings.providers[provider], SettingsWithTemplates)
+    }
+    if keepers := [provider for provider in ids if template.name in ids[provider]]:
+        return keepers
+    if not ids:
+        raise InvalidRequest("content.provider_template", "no provider of this sender takes one")
+    where = " or ".join(f"[providers.{provider}.templates]" for provider in ids)
+    raise InvalidRequest(
+        "content.provider_template.name",
+        f'is not in the settings. Add "{template.name}" = "<its id>" to {where}',
+    )
 
 
 def check_whole(

@@ -124,7 +124,8 @@ class Apns(HttpAdapter[ApnsSettings, PushContent]):
 
 def _payload(message: Message[PushContent]) -> dict[str, Any]:
     content = message.content
-    return {"aps": push.apple_aps(content), **content.data, REFERENCE_FIELD: message.reference}
+    data = push.data_with(content, "image_url", "link_url")  # Apple has a field for neither
+    return {"aps": push.apple_aps(content), **data, REFERENCE_FIELD: message.reference}
 
 
 def _apns_id(message: Message[PushContent]) -> str:

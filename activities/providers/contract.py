@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 from pydantic import Field
 
 from activities.recipients.addresses import mailbox, phone_number
-from activities.setting_types import Duration, Rate, Section
+from activities.setting_types import Duration, Name, Plain, Rate, Section
 from onceward.content import Channel, Content
 from onceward.record import EventKind, Outcome
 from onceward.request import Priority
@@ -34,6 +34,13 @@ class ProviderSettings(Section):
     lookup_rate: Rate = 5
     poll_after: Duration | None = None
     """When to ask by id about an accepted message that has no final report. 0 is never."""
+
+
+class SettingsWithTemplates(ProviderSettings):
+    """For a provider that keeps templates. It is given only the messages whose template it has."""
+
+    templates: dict[Name, Plain] = {}
+    """The provider's id for each name that a request's `provider_template` may give."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,6 +196,7 @@ class Lookalike:
     """The id that a send is answered with comes first."""
     to: str
     text: str
+    """Empty if it cannot be compared with ours. The row then counts as one that may be ours."""
     created_at: datetime
     kind: EventKind
     name: str
@@ -240,7 +248,7 @@ class Adapter(ABC, Generic[S, C]):
     """The status that the provider wants for a webhook that was taken."""
     verifies_with: ClassVar[str] = "webhook_key"
     """The setting that `verify` needs. `onceward setup --check` warns while it is empty."""
-    account_ignores: ClassVar[frozenset[str]] = frozenset({"webhook_key"})
+    account_ignores: ClassVar[frozenset[str]] = frozenset({"webhook_key", "templates"})
     """Its own settings that have no say in which account or server takes a message."""
 
     def __init__(self, settings: S, webhook_url: str | None = None) -> None:

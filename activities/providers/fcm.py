@@ -90,7 +90,8 @@ class Fcm(HttpAdapter[FcmSettings, PushContent]):
         if not push.wording(content) and (content.sound or content.badge is not None):
             raise InvalidRequest("content", "FCM needs a title or text with a badge or sound")
         # Measured in the form in which it reaches an Apple device, which is the largest.
-        push.check_size({"aps": push.apple_aps(content), **_data(message)})
+        image = {"fcm_options": {"image": content.image_url}} if content.image_url else {}
+        push.check_size({"aps": push.apple_aps(content), **_data(message), **image})
 
     async def build(self, message: Message[PushContent]) -> httpx.Request:
         content, ttl = message.content, min(message.seconds_left, _LONGEST_TTL)
@@ -119,6 +120,11 @@ class Fcm(HttpAdapter[FcmSettings, PushContent]):
             android["notification"] = {k: v for k, v in shown.items() if v is not None}
             body["webpush"]["notification"] = {"tag": message.reference}
             body["notification"] = wording
+        if content.image_url:
+            body["notification"]["image"] = content.image_url
+            body["apns"]["fcmOptions"] = {"image": content.image_url}
+        if content.link_url and content.link_url.startswith("https://"):  # FCM refuses any other
+            body["webpush"]["fcmOptions"] = {"link": content.link_url}
         return await self._send_request(message=body)
 
     def judge(self, response: Response, message: Message[PushContent]) -> Answer:
@@ -210,7 +216,8 @@ def _no_token(response: Response) -> Answer:
 
 def _data(message: Message[PushContent]) -> dict[str, str]:
     labels = {REFERENCE_FIELD: message.reference, ATTEMPT_FIELD: str(message.attempt)}
-    return message.content.data | labels
+    # FCM has a field for a link only in browsers.
+    return push.data_with(message.content, "link_url") | labels
 
 
 def _details(error: dict[str, Any], kind: str) -> list[dict[str, Any]]:

@@ -21,9 +21,9 @@ from activities.providers.contract import (
     LookupFailed,
     Message,
     Pace,
-    ProviderSettings,
     Report,
     Scope,
+    SettingsWithTemplates,
     Sought,
     Suppression,
     Webhook,
@@ -48,10 +48,12 @@ from onceward.record import EventKind, Outcome
 
 _PAGE = 300
 _MAX_PAGES = 10
-_MAX_HEADER_BYTES = 15_800  # 16 KB, less our own options and variables
+_MAX_TAGS = 3
+_MAX_OPTION_BYTES = 15_800  # 16 KB, less our own options and variables
 _RETRY_SECONDS = 9 * 3600  # Mailgun retries a webhook for 8 hours, perhaps under one signature
 # Mailgun's errors have no codes, and faults of the account can come as a 400.
 _MESSAGE_FAULT = re.compile("'?(to|cc|bcc)'? parameter is not a valid address|Send options")
+_TEMPLATE_FAULT = re.compile("template .*not found", re.IGNORECASE)
 _SENDER_FAULT = re.compile("^'?from'? parameter|for test purposes only")
 _ACCOUNT_FAULT = re.compile("not allowed to send|domain is unverified")
 _KINDS = {
@@ -75,7 +77,7 @@ _SUPPRESSIONS = {
 }
 
 
-class MailgunSettings(ProviderSettings):
+class MailgunSettings(SettingsWithTemplates):
     api_key: Secret
     domain: Annotated[Plain, Field(pattern=r"^[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)+$")]
     webhook_key: Secrets = []
@@ -101,12 +103,18 @@ class Mailgun(HttpAdapter[MailgunSettings, EmailContent]):
             raise InvalidRequest(
                 "content.attachments", "Mailgun needs an inline file's content_id as its filename"
             )
-        size = sum(len(f"{name}{value}".encode()) for name, value in _headers(content).items())
-        if size > _MAX_HEADER_BYTES:
-            raise InvalidRequest("content.headers", "Mailgun takes at most 16 KB of headers")
+        if len(content.provider_tags) > _MAX_TAGS:
+            raise InvalidRequest("content.provider_tags", f"Mailgun takes {_MAX_TAGS} at most")
+        size = sum(len(f"{name}{value}".encode()) for name, value in _options(content))
+        if size > _MAX_OPTION_BYTES:
+            field = "provider_template.variables" if content.provider_template else "headers"
+            raise InvalidRequest(
+                f"content.{field}", "Mailgun takes at most 16 KB of headers, tags and variables"
+            )
 
     async def build(self, message: Message[EmailContent]) -> httpx.Request:
         content = message.content
+        template = content.provider_template
         fields = [
             ("from", message.from_),
             ("to", message.to),
@@ -115,8 +123,9 @@ class Mailgun(HttpAdapter[MailgunSettings, EmailContent]):
             ("subject", content.subject),
             ("text", content.text),
             ("html", content.html),
+            ("template", template and self.settings.templates[template.name]),
             ("o:deliver-within", _delivery_window(message.seconds_left)),
-            *_headers(content).items(),
+            *_options(content),
             *((f"v:{name}", value) for name, value in mail.labels(message).items()),
         ]
         # Fields go as nameless files, since httpx writes multipart only when there are files.
@@ -140,6 +149,8 @@ class Mailgun(HttpAdapter[MailgunSettings, EmailContent]):
             return usual
         if _MESSAGE_FAULT.match(usual.detail):
             return replace(usual, recognised=True)
+        if message.content.provider_template and _TEMPLATE_FAULT.search(usual.detail):
+            return replace(usual, outcome=Outcome.REJECTED, recognised=True)
         if _SENDER_FAULT.search(usual.detail):
             return replace(usual, outcome=Outcome.ACCOUNT_FAULT, scope=Scope.SENDER)
         if _ACCOUNT_FAULT.search(usual.detail):
@@ -174,7 +185,7 @@ class Mailgun(HttpAdapter[MailgunSettings, EmailContent]):
                     if report.reference == message.reference:
                         found.append(report)
                     elif not report.reference:
-                        unlabelled |= _header(event, "subject") == message.content.subject
+                        unlabelled |= _may_have_subject(message.content, _header(event, "subject"))
                 if found:
                     return _without_superseded(found)
         if unlabelled:
@@ -257,9 +268,19 @@ class Mailgun(HttpAdapter[MailgunSettings, EmailContent]):
         return Api(url, basic_auth("api", self.settings.api_key))
 
 
-def _headers(content: EmailContent) -> dict[str, str]:
+def _options(content: EmailContent) -> list[tuple[str, str]]:
+    """The fields that count against one limit of size."""
     reply_to = {"Reply-To": str(mailbox(content.reply_to))} if content.reply_to else {}
-    return {f"h:{name}": value for name, value in (mail.extra_headers(content) | reply_to).items()}
+    headers = mail.extra_headers(content) | reply_to
+    options = [(f"h:{name}", value) for name, value in headers.items()]
+    options += [("o:tag", tag) for tag in content.provider_tags]
+    if template := content.provider_template:
+        options.append(("t:variables", json.dumps(template.variables)))
+    return options
+
+
+def _may_have_subject(content: EmailContent, logged: str) -> bool:
+    return logged == content.subject or content.provider_template is not None
 
 
 def _delivery_window(seconds_left: int) -> str | None:

@@ -74,7 +74,7 @@ class MessagesDev(HttpAdapter[MessagesDevSettings, SmsContent]):
     Settings = MessagesDevSettings
     capabilities = Capabilities(
         channel=Channel.SMS,
-        options=frozenset(SmsContent.model_fields),
+        options=frozenset({"text"}),
         lookup="text",
         lookups_share_rate=True,
         events=True,

@@ -18,9 +18,9 @@ from activities.providers.contract import (
     LookupFailed,
     Message,
     Pace,
-    ProviderSettings,
     Report,
     Scope,
+    SettingsWithTemplates,
     Sought,
     Suppression,
     Webhook,
@@ -31,6 +31,7 @@ from activities.providers.shared.signatures import signed_by_any
 from activities.recipients.addresses import mailbox
 from activities.setting_types import BaseUrl, Duration, Plain, Secret, Secrets
 from onceward.content import Channel, EmailContent
+from onceward.errors import InvalidRequest
 from onceward.record import EventKind, Outcome
 
 # Values of ErrorCode, which only look like HTTP statuses.
@@ -39,6 +40,7 @@ _INVALID_REQUEST = 300
 _MESSAGE_FAULTS = {
     406,  # inactive recipient
     411,  # forbidden type of attachment
+    1101,  # no such template
 }
 _ACCOUNT_FAULTS = {
     10: Scope.PROVIDER,  # bad token
@@ -83,12 +85,19 @@ _SUPPRESSIONS = {
 _TIME_FIELDS = ("DeliveredAt", "BouncedAt", "ChangedAt", "ReceivedAt")
 
 
-class PostmarkSettings(ProviderSettings):
+class PostmarkSettings(SettingsWithTemplates):
     server_token: Secret
     webhook_credentials: Secrets = []
     message_stream: Plain = "outbound"
     base_url: BaseUrl = "https://api.postmarkapp.com"
     poll_after: Duration | None = 3600  # a lost delivery webhook is repeated for only minutes
+
+    @field_validator("templates", mode="before")
+    @classmethod
+    def _ids_may_be_numbers(cls, templates: Any) -> Any:
+        if not isinstance(templates, dict):
+            return templates
+        return {name: str(one) if type(one) is int else one for name, one in templates.items()}
 
     @field_validator("server_token")
     @classmethod
@@ -109,7 +118,7 @@ class Postmark(HttpAdapter[PostmarkSettings, EmailContent]):
     title = "Postmark"
     Settings = PostmarkSettings
     verifies_with = "webhook_credentials"
-    account_ignores = frozenset({"webhook_credentials"})
+    account_ignores = frozenset({"webhook_credentials", "templates"})
     capabilities = Capabilities(
         channel=Channel.EMAIL,
         options=mail.EVERY_OPTION,
@@ -121,6 +130,9 @@ class Postmark(HttpAdapter[PostmarkSettings, EmailContent]):
 
     def check(self, message: Message[EmailContent]) -> None:
         mail.require_ascii_addresses(message, self.title)
+        mail.require_subject_from_template(message.content, self.title)
+        if len(message.content.provider_tags) > 1:
+            raise InvalidRequest("content.provider_tags", "Postmark takes only one")
 
     async def build(self, message: Message[EmailContent]) -> httpx.Request:
         content = message.content
@@ -143,10 +155,17 @@ class Postmark(HttpAdapter[PostmarkSettings, EmailContent]):
                 )
                 for attachment in content.attachments
             ],
+            Tag=next(iter(content.provider_tags), None),
             Metadata=mail.labels(message),
             MessageStream=self.settings.message_stream,
         )
-        return self._api.request("POST", "/email", json=body)
+        path = "/email"
+        if template := content.provider_template:
+            path, known_as = "/email/withTemplate", self.settings.templates[template.name]
+            by_number = known_as.isdecimal()  # an alias starts with a letter
+            body |= {"TemplateId": int(known_as)} if by_number else {"TemplateAlias": known_as}
+            body["TemplateModel"] = template.variables
+        return self._api.request("POST", path, json=body)
 
     def judge(self, response: Response, message: Message[EmailContent]) -> Answer:
         code, detail = response.data.get("ErrorCode"), str(response.data.get("Message") or "")

@@ -90,7 +90,7 @@ class Resend(HttpAdapter[ResendSettings, EmailContent]):
     Settings = ResendSettings
     capabilities = Capabilities(
         channel=Channel.EMAIL,
-        options=mail.EVERY_OPTION,
+        options=mail.EVERY_OPTION - {"provider_template"},
         reference=True,
         dedupe_window=23 * 3600,  # Resend keeps a key for 24 hours
         lookup="reference",
@@ -105,6 +105,7 @@ class Resend(HttpAdapter[ResendSettings, EmailContent]):
 
     def check(self, message: Message[EmailContent]) -> None:
         mail.require_ascii_addresses(message, self.title)
+        mail.require_tags_as_labels(message.content, self.title)
         for attachment in message.content.attachments:
             implied, compression = mimetypes.guess_type(attachment.filename)
             stated = (attachment.content_type or "").lower()
@@ -118,9 +119,9 @@ class Resend(HttpAdapter[ResendSettings, EmailContent]):
         # Resend deduplicates only identical requests. So the body holds no attempt number and no
         # guessed media type (guesses differ between machines), and its keys are sorted.
         content = message.content
-        tags = [{"name": mail.REFERENCE_FIELD, "value": message.reference}]
+        tags = {mail.REFERENCE_FIELD: message.reference} | mail.tags_as_labels(content)
         if content.cc or content.bcc:
-            tags.append({"name": _COPIES_TAG, "value": "true"})
+            tags[_COPIES_TAG] = "true"
         body = mail.present(
             to=[message.to],
             cc=mail.normalised(content.cc),
@@ -139,7 +140,7 @@ class Resend(HttpAdapter[ResendSettings, EmailContent]):
                 )
                 for attachment in content.attachments
             ],
-            tags=tags,
+            tags=[{"name": name, "value": value} for name, value in tags.items()],
         )
         encoded = json.dumps({"from": message.from_, **body}, sort_keys=True)
         headers = {"content-type": "application/json", "idempotency-key": message.reference}

@@ -22,9 +22,9 @@ from activities.providers.contract import (
     LookupFailed,
     Message,
     Pace,
-    ProviderSettings,
     Report,
     Scope,
+    SettingsWithTemplates,
     Sought,
     Suppression,
     Webhook,
@@ -51,7 +51,8 @@ _PAGE = 1000
 _NOBODY = "nobody@example.com"
 # An error has no code. It names the field at fault, or has only its text.
 _MESSAGE_FIELD = re.compile(
-    r"(personalizations\.\d+\.(to|cc|bcc)|reply_to|subject|content|attachments|headers)\b"
+    r"(personalizations\.\d+\.(to|cc|bcc)|reply_to|subject|content|attachments|headers"
+    r"|template_id|categories|personalizations\.\d+\.dynamic_template_data)\b"
 )
 _MESSAGE_FAULT = re.compile(
     "not contain a valid address|with a valid email address|should be unique", re.IGNORECASE
@@ -73,7 +74,7 @@ _KINDS = {
 _SUPPRESSIONS = {"spamreport": Suppression.COMPLAINT, "unsubscribe": Suppression.UNSUBSCRIBE}
 
 
-class SendGridSettings(ProviderSettings):
+class SendGridSettings(SettingsWithTemplates):
     api_key: Secret
     webhook_key: Secrets = []
     base_url: BaseUrl = "https://api.sendgrid.com"
@@ -87,6 +88,14 @@ class SendGridSettings(ProviderSettings):
     def _activity_is_slow(cls, data: dict[str, Any]) -> dict[str, Any]:
         return {"lookup_rate": "6/m", **data} if data.get("lookup") == "activity" else data
 
+    @field_validator("templates")
+    @classmethod
+    def _are_dynamic(cls, templates: dict[str, str]) -> dict[str, str]:
+        for name, template_id in templates.items():
+            if not template_id.startswith("d-"):  # a legacy template would ignore the variables
+                raise ValueError(f"{name} must be a dynamic template's id, which starts with d-")
+        return templates
+
     @field_validator("webhook_key")
     @classmethod
     def _are_public_keys(cls, keys: list[SecretStr]) -> list[SecretStr]:
@@ -98,7 +107,7 @@ class SendGridSettings(ProviderSettings):
 class SendGrid(HttpAdapter[SendGridSettings, EmailContent]):
     title = "SendGrid"
     Settings = SendGridSettings
-    account_ignores = frozenset({"webhook_key", "lookup", "subuser"})
+    account_ignores = frozenset({"webhook_key", "lookup", "subuser", "templates"})
     capabilities = Capabilities(
         channel=Channel.EMAIL,
         options=mail.EVERY_OPTION,
@@ -115,20 +124,25 @@ class SendGrid(HttpAdapter[SendGridSettings, EmailContent]):
             self.capabilities = replace(self.capabilities, lookup_batch=25)
 
     def check(self, message: Message[EmailContent]) -> None:
+        mail.require_subject_from_template(message.content, self.title)
         if not all(attachment.filename.isascii() for attachment in message.content.attachments):
             raise InvalidRequest("content.attachments", "SendGrid garbles non-ASCII file names")
 
     async def build(self, message: Message[EmailContent]) -> httpx.Request:
         content = message.content
+        template = content.provider_template
         bodies = {"text/plain": content.text, "text/html": content.html}
         personalization = mail.present(
             to=[_person(message.to)],
             cc=[_person(address) for address in content.cc],
             bcc=[_person(address) for address in content.bcc],
             custom_args=mail.labels(message),
+            dynamic_template_data=template and template.variables,
         )
         body = mail.present(
             personalizations=[personalization],
+            template_id=template and self.settings.templates[template.name],
+            categories=content.provider_tags,
             subject=content.subject,
             content=[{"type": kind, "value": text} for kind, text in bodies.items() if text],
             reply_to=content.reply_to and _person(content.reply_to),

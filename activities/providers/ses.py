@@ -29,9 +29,9 @@ from activities.providers.contract import (
     LookupFailed,
     Message,
     Pace,
-    ProviderSettings,
     Report,
     Scope,
+    SettingsWithTemplates,
     Suppression,
     Webhook,
 )
@@ -39,11 +39,12 @@ from activities.providers.http import HttpAdapter, NotSent, Response, by_status
 from activities.providers.shared import mail, sns
 from activities.recipients.addresses import mailbox
 from activities.setting_types import BaseUrl, Duration, Plain, Rate, Secret, Secrets
-from onceward.content import Channel, EmailContent
+from onceward.content import Channel, EmailContent, ProviderTemplate
 from onceward.errors import InvalidRequest
 from onceward.record import EventKind, Outcome
 
 _DAILY_QUOTA_BACKOFF_SECONDS = 600
+_LONGEST_TEMPLATE_DATA = 262_144
 _THROTTLED = {"TooManyRequestsException", "ThrottlingException", "Throttling"}
 # Only their text tells whether these two are about the message or the account.
 _REFUSALS = {"BadRequestException", "MessageRejected"}
@@ -51,6 +52,7 @@ _MESSAGE_FAULT = re.compile(
     "Illegal address|Invalid email address|Invalid domain name|Missing (final|domain|local name)"
     "|(Local address|Domain) (contains|starts with|ends with)|Message length is more than"
 )
+_TEMPLATE_FAULT = re.compile(r"(the |email |invalid )*template", re.IGNORECASE)
 _ACCOUNT_FAULT = re.compile("Sending (is )?(paused|suspended)", re.IGNORECASE)
 # An IAM policy can allow one From address and deny another.
 _SENDER_FAULTS = {"MailFromDomainNotVerifiedException", "AccessDeniedException"}
@@ -64,9 +66,10 @@ _EVENTS = {
     "Reject": (EventKind.UNDELIVERED, "reject", ""),
     "Rendering Failure": (EventKind.UNDELIVERED, "failure", ""),
 }
+_CAUSES = ("bounceSubType", "reason", "errorMessage")
 
 
-class SesSettings(ProviderSettings):
+class SesSettings(SettingsWithTemplates):
     region: Annotated[Plain, Field(pattern=f"^{sns.REGION}$")]
     access_key_id: Plain | None = None
     secret_access_key: Secret | None = None
@@ -112,6 +115,14 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
 
     def check(self, message: Message[EmailContent]) -> None:
         mail.require_ascii_addresses(message, self.title)
+        mail.require_subject_from_template(message.content, self.title)
+        mail.require_tags_as_labels(message.content, self.title)
+        template = message.content.provider_template
+        if template and len(_template_data(template)) > _LONGEST_TEMPLATE_DATA:
+            raise InvalidRequest(
+                "content.provider_template.variables",
+                f"Amazon SES takes {_LONGEST_TEMPLATE_DATA:,} characters of JSON at most",
+            )
         headers = mail.extra_headers(message.content)
         if len(headers) > 15:
             raise InvalidRequest(
@@ -128,7 +139,7 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
 
     async def build(self, message: Message[EmailContent]) -> httpx.Request:
         content = message.content
-        simple = mail.present(
+        parts = mail.present(
             Subject=_text(content.subject),
             Body=mail.present(Text=_text(content.text), Html=_text(content.html)),
             Headers=mail.name_value_pairs(mail.extra_headers(content)),
@@ -144,6 +155,10 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
                 for file in content.attachments
             ],
         )
+        if template := content.provider_template:
+            name = self.settings.templates[template.name]
+            parts["TemplateArn" if name.startswith("arn:") else "TemplateName"] = name
+            parts["TemplateData"] = _template_data(template)
         body = mail.present(
             FromEmailAddress=_encoded([message.from_])[0],
             Destination=mail.present(
@@ -152,8 +167,8 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
                 BccAddresses=_encoded(content.bcc),
             ),
             ReplyToAddresses=_encoded([content.reply_to]),
-            Content={"Simple": simple},
-            EmailTags=mail.name_value_pairs(mail.labels(message)),
+            Content={"Template" if template else "Simple": parts},
+            EmailTags=mail.name_value_pairs(mail.tags_as_labels(content) | mail.labels(message)),
             ConfigurationSetName=self.settings.configuration_set,
         )
         return await self._signed_request("POST", "/outbound-emails", json.dumps(body).encode())
@@ -173,6 +188,10 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
             return replace(usual, outcome=Outcome.RATE_LIMITED, backoff=backoff)
         if name in _SENDER_FAULTS or "not verified" in usual.detail:
             return replace(usual, outcome=Outcome.ACCOUNT_FAULT, scope=Scope.SENDER)
+        # A missing configuration set has the same name.
+        about_template = message.content.provider_template and _TEMPLATE_FAULT.match(usual.detail)
+        if about_template and name in (*_REFUSALS, "NotFoundException"):
+            return replace(usual, outcome=Outcome.REJECTED, recognised=True)
         # AWS answers 400 for much that is not the message's fault.
         if name not in _REFUSALS or _ACCOUNT_FAULT.search(usual.detail):
             return replace(usual, outcome=Outcome.ACCOUNT_FAULT)
@@ -256,7 +275,7 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
             provider_ids=[sent["messageId"]],
             recipient=parseaddr(address)[1] if address else None,
             occurred_at=mail.moment(details.get("timestamp") or sent.get("timestamp")),
-            detail=diagnostic or details.get("bounceSubType") or details.get("reason") or "",
+            detail=diagnostic or next(filter(None, map(details.get, _CAUSES)), ""),
             suppress=suppress,
         )
 
@@ -310,6 +329,10 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
 
 def _text(text: str | None) -> dict[str, str] | None:
     return {"Data": text, "Charset": "UTF-8"} if text else None
+
+
+def _template_data(template: ProviderTemplate) -> str:
+    return json.dumps(template.variables, ensure_ascii=False)
 
 
 def _encoded(addresses: Iterable[str | None]) -> list[str]:

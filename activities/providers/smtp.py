@@ -19,7 +19,9 @@ from onceward.record import Outcome
 class Smtp(Adapter[SmtpSettings, EmailContent]):
     title = "SMTP"
     Settings = SmtpSettings
-    capabilities = Capabilities(channel=Channel.EMAIL, options=mail.EVERY_OPTION)
+    capabilities = Capabilities(
+        channel=Channel.EMAIL, options=mail.EVERY_OPTION - {"provider_template", "provider_tags"}
+    )
 
     def __init__(self, settings: SmtpSettings, webhook_url: str | None = None) -> None:
         super().__init__(settings, webhook_url)

@@ -1,8 +1,9 @@
-"""Twilio Programmable Messaging: SMS, and free text over WhatsApp."""
+"""Twilio Programmable Messaging: SMS and WhatsApp, as free text or a content template."""
 
 import base64
 import hashlib
 import hmac
+import json
 import re
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
@@ -14,7 +15,7 @@ from typing import Annotated, Any, Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import httpx
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from activities.providers.contract import (
     Answer,
@@ -25,9 +26,9 @@ from activities.providers.contract import (
     LookupFailed,
     Message,
     Pace,
-    ProviderSettings,
     Report,
     Scope,
+    SettingsWithTemplates,
     Sought,
     Suppression,
     Webhook,
@@ -48,11 +49,13 @@ from activities.providers.shared.signatures import signed_by_any
 from activities.recipients.addresses import country_of, phone_number
 from activities.setting_types import BaseUrl, Duration, Plain, Secret, Secrets
 from onceward.content import Channel, SmsContent
+from onceward.errors import InvalidRequest
 from onceward.record import EventKind, Outcome
 
 WHATSAPP = "whatsapp:"
 _CHANNEL_PREFIX = re.compile("^(whatsapp|rcs):", re.IGNORECASE)
 _SERVICE_SID = re.compile("MG[0-9a-fA-F]{32}")
+_CONTENT_SID = re.compile("HX[0-9a-fA-F]{32}")
 _SHORT_CODE_OR_NAME = re.compile(r"[0-9]{3,8}|(?=.*[A-Za-z])[A-Za-z0-9 +_&-]{1,11}")
 _TRIAL_PREFIX = "Sent from your Twilio trial account - "
 # Left alone, Twilio repeats a callback once, and only if it cannot connect.
@@ -62,13 +65,14 @@ _PAGE = 1000
 _MAX_PAGES = 5
 
 _OPTED_OUT = "21610"
+_NOT_FOUND = "20404"
 _DAILY_CAP = "63038"
 _REFUSALS = {
     code: reading
     for reading, codes in {
         (Outcome.REJECTED, Scope.PROVIDER): (
-            "21211 21265 21266 21268 21602 21604 21610 21612 21614 21617 21635 21656 63003 63024"
-            " 90007"
+            "21211 21265 21266 21268 21602 21604 21610 21612 21614 21617 21635 21655 21656 63003"
+            " 63024 90007 92006"
         ),
         (Outcome.ACCOUNT_FAULT, Scope.PROVIDER): "10002 20003 20005 20404 21609 30002 572006",
         (Outcome.ACCOUNT_FAULT, Scope.SENDER): ("21212 21603 21660 21661 21701 21704 63007"),
@@ -89,13 +93,21 @@ _KINDS = {
 }
 
 
-class TwilioSettings(ProviderSettings):
+class TwilioSettings(SettingsWithTemplates):
     account_sid: Annotated[Plain, Field(pattern=r"^AC\w+$")]
     auth_token: Secrets = []
     api_key_sid: Plain | None = None
     api_key_secret: Secret | None = None
     base_url: BaseUrl = "https://api.twilio.com"
     poll_after: Duration | None = 12 * 3600
+
+    @field_validator("templates")
+    @classmethod
+    def _are_content_sids(cls, templates: dict[str, str]) -> dict[str, str]:
+        for name, sid in templates.items():
+            if not _CONTENT_SID.fullmatch(sid):
+                raise ValueError(f"{name} must be a Content SID: HX and 32 hexadecimal digits")
+        return templates
 
     @model_validator(mode="after")
     def _can_log_in(self) -> Self:
@@ -111,7 +123,7 @@ class Twilio(HttpAdapter[TwilioSettings, SmsContent]):
     Settings = TwilioSettings
     verifies_with = "auth_token"
     # Every request names the account in its path, whichever login it uses.
-    account_ignores = frozenset({"auth_token", "api_key_sid", "api_key_secret"})
+    account_ignores = frozenset({"auth_token", "api_key_sid", "api_key_secret", "templates"})
     acknowledges_with = 204  # any body would be read as a reply to send
     capabilities = Capabilities(
         channel=Channel.SMS,
@@ -141,6 +153,15 @@ class Twilio(HttpAdapter[TwilioSettings, SmsContent]):
             " characters, a Messaging Service SID (MG...) or whatsapp: and a number"
         )
 
+    def check(self, message: Message[SmsContent]) -> None:
+        template = message.content.provider_template
+        for name, value in template.variables.items() if template else ():
+            if type(value) not in (str, int, float) or value == "":
+                raise InvalidRequest(
+                    f"content.provider_template.variables.{name[:60]}",
+                    "Twilio takes only a number, or text that is not empty",
+                )
+
     def route(self, message: Message[SmsContent]) -> str:
         return country_of(message.to)
 
@@ -149,7 +170,7 @@ class Twilio(HttpAdapter[TwilioSettings, SmsContent]):
         form = {
             "To": _destination(message),
             sender_field: message.from_,
-            "Body": message.content.text,
+            **self._wording(message.content),
             "ValidityPeriod": min(message.seconds_left, _MAX_VALIDITY_SECONDS),
             "SmartEncoded": "false",  # it swaps characters, and a lookup matches on the text
         }
@@ -160,6 +181,14 @@ class Twilio(HttpAdapter[TwilioSettings, SmsContent]):
             form["StatusCallback"] = f"{self.webhook_url}?{query}#{_CALLBACK_RETRIES}"
         return self._api.request("POST", f"{self._messages}.json", data=form)
 
+    def _wording(self, content: SmsContent) -> dict[str, str]:
+        if not (template := content.provider_template):
+            return {"Body": content.text}
+        fields = {"ContentSid": self.settings.templates[template.name]}
+        if variables := {name: str(value) for name, value in template.variables.items()}:
+            fields["ContentVariables"] = json.dumps(variables, ensure_ascii=False)
+        return fields
+
     def judge(self, response: Response, message: Message[SmsContent]) -> Answer:
         if response.status == 201:
             return Answer(Outcome.ACCEPTED, provider_id=response.data.get("sid"))
@@ -168,6 +197,8 @@ class Twilio(HttpAdapter[TwilioSettings, SmsContent]):
         if code not in _REFUSALS or not 400 <= response.status < 500:
             return by_status(response, code, detail)
         outcome, scope = _REFUSALS[code]
+        if code == _NOT_FOUND and message.content.provider_template:
+            scope = Scope.SENDER  # it does not say whether the account or the template is missing
         return Answer(
             outcome,
             code,
@@ -297,19 +328,25 @@ def _destination(message: Message[SmsContent]) -> str:
 
 
 def _lookalike(row: Mapping[str, Any], message: Message[SmsContent]) -> Lookalike:
-    if not row.get("body") and row.get("num_media", "0") == "0":
-        raise LookupFailed("the text of a message to this recipient is redacted")
-    logged, ours = row.get("body") or "", message.content.text
-    # A change that Twilio made to our text must not read as absence.
-    same = ours.split() in (logged.split(), logged.removeprefix(_TRIAL_PREFIX).split())
     return Lookalike(
         provider_ids=[row["sid"]],
         to=message.to,
-        text=ours if same else logged,
+        text=_text_to_compare(row, message.content),
         created_at=parsedate_to_datetime(row["date_created"]),
         kind=_KINDS.get(row["status"], EventKind.ACCEPTED),
         name=row["status"],
     )
+
+
+def _text_to_compare(row: Mapping[str, Any], content: SmsContent) -> str:
+    if content.provider_template:  # only Twilio knows our text, so any row may be ours
+        return ""
+    if not row.get("body") and row.get("num_media", "0") == "0":
+        raise LookupFailed("the text of a message to this recipient is redacted")
+    logged, ours = row.get("body") or "", content.text
+    # A change that Twilio made to our text must not read as absence.
+    same = ours.split() in (logged.split(), logged.removeprefix(_TRIAL_PREFIX).split())
+    return ours if same else logged
 
 
 def _report(

@@ -13,7 +13,7 @@ from activities.recipients.addresses import mailbox
 from activities.sending.rates import rate_buckets
 from activities.settings.loaded import LoadedSettings
 from activities.store.claim_script import Block, Option
-from onceward.content import Channel, EmailContent
+from onceward.content import Channel, EmailContent, SmsContent
 from workflows.lifecycle.facts import HoldCode
 from workflows.lifecycle.steps import CallSpec
 
@@ -85,14 +85,16 @@ def options_for(prepared: Prepared, spec: CallSpec, config: LoadedSettings) -> l
 
 
 def _sender_in_holds(prepared: Prepared, config: LoadedSettings) -> str:
-    """Each other From address has breakers of its own, since a provider may refuse just that."""
-    content, sender = prepared.request.content, prepared.sender
+    """A provider may refuse just one From address or template, so each has its own breakers."""
+    content, parts = prepared.request.content, [prepared.sender]
     address = content.from_address if isinstance(content, EmailContent) else None
-    if not address or is_same_address(address, config.settings.senders[sender].from_):
-        return sender
-    # A hold's id is stored plain, and the address may be a person's.
-    domain = mailbox(address).email.rpartition("@")[2]
-    return f"{sender}/{domain}/{config.address_hashes(Channel.EMAIL, address)[0][-8:]}"
+    if address and not is_same_address(address, config.settings.senders[prepared.sender].from_):
+        # A hold's id is stored plain, and the address may be a person's.
+        hashed = config.address_hashes(Channel.EMAIL, address)[0]
+        parts += [mailbox(address).email.rpartition("@")[2], hashed[-8:]]
+    if isinstance(content, EmailContent | SmsContent) and content.provider_template:
+        parts += ["template", content.provider_template.name]
+    return "/".join(parts)
 
 
 def pause_among(holds: list[str], paused: frozenset[str]) -> Block | None:

@@ -54,23 +54,31 @@ def with_variable(content: TemplateContent, link: Link) -> TemplateContent:
 
 
 def with_headers(request: Request, link: Link | None) -> Request:
-    """Unchanged unless it is an email, and has no unsubscribe URL or header of the caller's."""
+    """An email gains the link in its headers, and as a variable of its provider's template."""
     content = request.content
-    if not link or not isinstance(content, EmailContent) or content.unsubscribe_url:
+    if not link or not isinstance(content, EmailContent):
         return request
-    if any(name.lower() == "list-unsubscribe" for name in content.headers):
-        return request
+    if (template := content.provider_template) and template.variables.get(VARIABLE) is None:
+        variables = template.variables | {VARIABLE: content.unsubscribe_url or link.url}
+        template = template.model_copy(update={"variables": variables})
+        content = content.model_copy(update={"provider_template": template})
+    return request.model_copy(update={"content": _with_link_headers(content, link)})
+
+
+def _with_link_headers(content: EmailContent, link: Link) -> EmailContent:
+    """The caller's own unsubscribe URL or header wins."""
+    if content.unsubscribe_url or "list-unsubscribe" in map(str.lower, content.headers):
+        return content
     headers = {
         name: value
         for name, value in content.headers.items()
         if name.lower() != "list-unsubscribe-post"
     }
     if link.one_click:
-        content = content.model_copy(update={"headers": headers, "unsubscribe_url": link.url})
-    else:  # with no List-Unsubscribe-Post, a mail app opens the page, which asks who is reading
-        headers["List-Unsubscribe"] = f"<{link.url}>"
-        content = content.model_copy(update={"headers": headers})
-    return request.model_copy(update={"content": content})
+        return content.model_copy(update={"headers": headers, "unsubscribe_url": link.url})
+    # With no List-Unsubscribe-Post, a mail app opens the page, which asks who is reading.
+    headers["List-Unsubscribe"] = f"<{link.url}>"
+    return content.model_copy(update={"headers": headers})
 
 
 def public_url_problem(url: str) -> str | None:

@@ -1,16 +1,21 @@
 """What a notification says, one model per channel."""
 
 import re
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
-    StringConstraints,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     field_validator,
     model_validator,
 )
+from pydantic_core import core_schema
 
 from onceward.attachment import Attachment as Attachment
 from onceward.fields import Address, Json, Label, OneLine, Strict, Text, line
@@ -33,16 +38,97 @@ _RESERVED_HEADER = re.compile(
     re.IGNORECASE,
 )
 
-Addresses = Annotated[
-    list[Address],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    Field(max_length=20),
+# A line of a mail may have 998 characters, and a header can be folded only before a space.
+_LONGEST_HEADER_WORD = 900
+
+
+@dataclass(frozen=True)
+class _Matching:
+    """Like pydantic's `pattern`, but its error is a sentence."""
+
+    pattern: str
+    problem: str
+
+    def __get_pydantic_core_schema__(self, *_: Any) -> core_schema.CoreSchema:
+        text = core_schema.str_schema(pattern=f"^{self.pattern}$")
+        return core_schema.custom_error_schema(
+            text, "bad_format", custom_error_message=self.problem
+        )
+
+
+def _can_be_folded(value: str) -> str:
+    if any(len(word) > _LONGEST_HEADER_WORD for word in re.findall(r"[ \t]*[^ \t]+", value)):
+        raise ValueError(f"has more than {_LONGEST_HEADER_WORD} characters without a space")
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _unless_templated(text: Any, check: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+    if text != "":
+        return check(text)
+    # A template that was not valid is missing from the data, and has an error of its own.
+    if info.data.get("provider_template", "invalid") is None:
+        raise ValueError("is required")
+    return text
+
+
+Addresses = Annotated[list[Address], BeforeValidator(_listed), Field(max_length=20)]
+HeaderName = Annotated[
+    str,
+    _Matching(
+        r"[!-9;-~]{1,76}",
+        "must be a header's name: up to 76 ASCII characters, with no space or colon",
+    ),
 ]
-HeaderName = Annotated[str, StringConstraints(pattern=r"^[!-9;-~]{1,76}$")]
+HeaderValue = Annotated[str, line(8000), OneLine, AfterValidator(_can_be_folded)]
+HttpsUrl = Annotated[
+    str,
+    _Matching(
+        r"https://[!#-;=?-~]{1,900}",
+        "must be an https:// URL of up to 900 ASCII characters, with no spaces",
+    ),
+]
+AppUrl = Annotated[
+    str,
+    _Matching(
+        r"[A-Za-z][A-Za-z0-9+.-]*://[!#-;=?-~]{1,900}",
+        "must be a URL such as https://shop.example/orders or shop://orders, in ASCII",
+    ),
+]
+TemplateName = Annotated[
+    str,
+    _Matching(
+        r"[A-Za-z0-9_.-]{1,64}",
+        "must be a name from the settings: up to 64 letters, digits, _, . and -",
+    ),
+]
+Tag = Annotated[str, _Matching(r"[!-~]([ -~]{0,126}[!-~])?", "must be 1 to 128 ASCII characters")]
+EventType = Annotated[
+    str,
+    _Matching(
+        r"[A-Za-z0-9_]+(\.[A-Za-z0-9_]+)*",
+        "must be words of letters, digits and _, joined by dots, such as payment.received",
+    ),
+]
+
+
+class ProviderTemplate(Strict):
+    """A template that is kept at the provider, which also fills it in."""
+
+    name: TemplateName = Field(description="Each provider's settings give its id for this name")
+    variables: Json = {}
 
 
 class EmailContent(Strict):
-    subject: Annotated[str, line(900), OneLine]
+    provider_template: ProviderTemplate | None = None
+    subject: Annotated[str, line(900), OneLine, WrapValidator(_unless_templated)] = Field(
+        default_factory=str,
+        validate_default=True,
+        description="Required, unless there is a provider_template",
+    )
     text: Text | None = None
     html: Text | None = None
     from_address: Address | None = Field(
@@ -51,11 +137,19 @@ class EmailContent(Strict):
     reply_to: Address | None = None
     cc: Addresses = []
     bcc: Addresses = []
-    headers: dict[HeaderName, Annotated[str, line(900), OneLine]] = Field({}, max_length=30)
+    headers: dict[HeaderName, HeaderValue] = Field({}, max_length=30)
     attachments: list[Attachment] = Field([], max_length=20)
-    unsubscribe_url: (
-        Annotated[str, StringConstraints(pattern=r"^https://[!#-;=?-~]{1,900}$")] | None
-    ) = Field(None, description="Your one-click unsubscribe endpoint (RFC 8058)")
+    unsubscribe_url: HttpsUrl | None = Field(
+        None, description="Your one-click unsubscribe endpoint (RFC 8058)"
+    )
+    provider_tags: Annotated[list[Tag], BeforeValidator(_listed)] = Field(
+        [], max_length=10, description="Labels for the provider's own reports"
+    )
+
+    @field_validator("provider_tags")
+    @classmethod
+    def _each_tag_once(cls, tags: list[str]) -> list[str]:
+        return list(dict.fromkeys(tags))
 
     @field_validator("headers")
     @classmethod
@@ -69,7 +163,9 @@ class EmailContent(Strict):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if self.text is None and self.html is None:
+        if self.provider_template and (self.text or self.html):
+            raise ValueError("takes no text or html beside a provider_template")
+        if not (self.provider_template or self.text or self.html):
             raise ValueError("needs text or html")
         if self.unsubscribe_url and any(
             name.lower().startswith("list-unsubscribe") for name in self.headers
@@ -79,7 +175,18 @@ class EmailContent(Strict):
 
 
 class SmsContent(Strict):
-    text: Annotated[Text, Field(max_length=1600)]
+    provider_template: ProviderTemplate | None = None
+    text: Annotated[Text, Field(max_length=1600), WrapValidator(_unless_templated)] = Field(
+        default_factory=str,
+        validate_default=True,
+        description="Required, unless there is a provider_template",
+    )
+
+    @model_validator(mode="after")
+    def _has_one_wording(self) -> Self:
+        if self.provider_template and self.text:
+            raise ValueError("takes no text beside a provider_template")
+        return self
 
 
 class PushContent(Strict):
@@ -88,11 +195,15 @@ class PushContent(Strict):
     data: dict[str, str] = {}
     badge: int | None = Field(None, ge=0, strict=True)
     sound: Label | None = None
+    image_url: HttpsUrl | None = Field(None, description="A picture that the device downloads")
+    link_url: AppUrl | None = Field(None, description="What a tap opens")
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
         if not (self.title or self.text or self.data):
             raise ValueError("needs title, text or data")
+        if (self.image_url or self.link_url) and not (self.title or self.text):
+            raise ValueError("needs a title or text with an image_url or a link_url")
         return self
 
 
@@ -103,7 +214,7 @@ class ChatContent(Strict):
 
 
 class WebhookContent(Strict):
-    type: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_]+(\.[A-Za-z0-9_]+)*$")]
+    type: EventType
     data: Json = {}
 
 

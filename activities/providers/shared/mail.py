@@ -3,6 +3,7 @@
 import hashlib
 import json
 import mimetypes
+import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -25,6 +26,25 @@ def present(**fields: Any) -> dict[str, Any]:
 def labels(message: Message[EmailContent]) -> dict[str, str]:
     """What a provider is asked to echo in its events and logs."""
     return {REFERENCE_FIELD: message.reference, ATTEMPT_FIELD: str(message.attempt)}
+
+
+def tags_as_labels(content: EmailContent) -> dict[str, str]:
+    """For a provider whose tags are pairs of a name and a value."""
+    return dict.fromkeys(content.provider_tags, "true")
+
+
+def require_tags_as_labels(content: EmailContent, provider: str) -> None:
+    if not all(re.fullmatch(r"(?!onceward_)[A-Za-z0-9_-]+", tag) for tag in content.provider_tags):
+        raise InvalidRequest(
+            "content.provider_tags",
+            f"{provider} takes only letters, digits, _ and -, and onceward_ is a reserved prefix",
+        )
+
+
+def require_subject_from_template(content: EmailContent, provider: str) -> None:
+    if content.provider_template and content.subject:
+        problem = f"{provider} takes the subject from the template. Pass it as a variable"
+        raise InvalidRequest("content.subject", problem)
 
 
 def name_value_pairs(values: Mapping[str, str]) -> list[dict[str, str]]:

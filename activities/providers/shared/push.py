@@ -30,7 +30,19 @@ def check_size(payload: Any) -> None:
 def apple_aps(content: PushContent) -> dict[str, Any]:
     fields = {"alert": wording(content) or None, "badge": content.badge, "sound": content.sound}
     shown = {name: value for name, value in fields.items() if value is not None}
+    if content.image_url:
+        shown["mutable-content"] = 1  # wakes the app's extension, which downloads the image
     return shown or {"content-available": 1}
+
+
+def data_with(content: PushContent, *fields: str) -> dict[str, str]:
+    """The caller's data, and those fields of the content that only the app can act on."""
+    added = {field: value for field in fields if (value := getattr(content, field))}
+    if clash := sorted(added.keys() & content.data.keys()):
+        raise InvalidRequest(
+            "content.data", f"has the key {clash[0]}, which the field of that name uses"
+        )
+    return content.data | added
 
 
 def apple_headers(message: Message[PushContent]) -> dict[str, str]:

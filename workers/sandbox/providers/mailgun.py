@@ -14,6 +14,7 @@ from activities.providers.contract import Webhook
 from activities.providers.shared import mail
 from workers.sandbox.faults import Fault, Rule
 from workers.sandbox.imitation import Call, EmailImitation, Letter, Refusal, Reply
+from workers.sandbox.providers.templates import KeptTemplates
 
 _API_KEY = "key-sandbox"
 _WEBHOOK_KEY = "sandbox-signing-key"
@@ -35,6 +36,7 @@ class MailgunImitation(EmailImitation):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
+        self.templates = KeptTemplates()
         self.api_key = _API_KEY
         self.page_size = 300
 
@@ -52,17 +54,26 @@ class MailgunImitation(EmailImitation):
             return None
         try:
             form = _form(call)
+            subject, text = self._wording(form)
             return Letter(
                 to=parseaddr(form["to"][0])[1],
                 from_=form["from"],
-                subject=form["subject"],
-                text=form.get("text") or form["html"],
+                subject=subject,
+                text=text,
                 reference=form.get(f"v:{mail.REFERENCE_FIELD}"),
                 attempt=mail.attempt_number(form.get(f"v:{mail.ATTEMPT_FIELD}")),
                 request=form,
             )
         except (ValueError, LookupError):
             raise Refusal(Reply.json(400, {"message": "A parameter is missing"})) from None
+
+    def _wording(self, form: dict[str, Any]) -> tuple[str, str]:
+        if not (name := form.get("template")):
+            return form["subject"], form.get("text") or form["html"]
+        if name in self.templates.missing:
+            raise Refusal(Reply.json(400, {"message": f"template '{name}' not found"}))
+        subject, text = self.templates.fill(name, json.loads(form.get("t:variables", "{}")))
+        return form.get("subject", subject), text
 
     def accept(self, letter: Letter) -> Reply:
         return Reply.json(200, {"id": f"<{letter.id}@{_DOMAIN}>", "message": "Queued. Thank you."})
@@ -137,7 +148,7 @@ class MailgunImitation(EmailImitation):
 
 
 def _form(call: Call) -> dict[str, Any]:
-    """The multipart fields. Recipients are lists, and files are lists of (name, type, bytes)."""
+    """Recipients and tags are lists, and files are lists of (name, type, bytes)."""
     head = f"Content-Type: {call.headers['content-type']}\r\n\r\n".encode()
     form: defaultdict[str, Any] = defaultdict(list)
     for part in message_from_bytes(head + call.body, policy=policy.HTTP).iter_parts():
@@ -146,7 +157,7 @@ def _form(call: Call) -> dict[str, Any]:
             raise ValueError("a part holds parts")
         if filename := part.get_filename():
             form[name].append((filename, part.get_content_type(), data))
-        elif name in ("to", "cc", "bcc"):
+        elif name in ("to", "cc", "bcc", "o:tag"):
             form[name].append(data.decode())
         else:
             form[name] = data.decode()

@@ -12,6 +12,7 @@ from activities.providers.contract import Webhook
 from activities.providers.shared import mail
 from workers.sandbox.faults import Fault, Rule
 from workers.sandbox.imitation import Call, EmailImitation, Letter, Refusal, Reply
+from workers.sandbox.providers.templates import KeptTemplates
 
 _SERVER_TOKEN = "sandbox-server-token"
 _WEBHOOK_CREDENTIALS = "postmark:sandbox-password"
@@ -31,6 +32,7 @@ class PostmarkImitation(EmailImitation):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
+        self.templates = KeptTemplates()
         self.server_token = _SERVER_TOKEN
         self._ids_by_reference: defaultdict[str | None, list[str]] = defaultdict(list)
         self._id_by_bounce: dict[str, str] = {}
@@ -47,16 +49,20 @@ class PostmarkImitation(EmailImitation):
             raise Refusal(self.fail(Rule(fault=Fault.BAD_KEY)))
         if call.headers.get("accept") != "application/json":
             raise Refusal(error(422, 409, "JSON is required."))
-        if (call.method, call.path) != ("POST", "/email"):
+        if call.method != "POST" or call.path not in ("/email", "/email/withTemplate"):
             return None
         try:
             body = json.loads(call.body)
             metadata = body.get("Metadata", {})
+            if call.path == "/email":
+                subject, text = body["Subject"], body.get("TextBody") or body["HtmlBody"]
+            else:
+                subject, text = self._filled_template(body)
             letter = Letter(
                 to=parseaddr(body["To"])[1],
                 from_=body["From"],
-                subject=body["Subject"],
-                text=body.get("TextBody") or body["HtmlBody"],
+                subject=subject,
+                text=text,
                 reference=metadata.get(mail.REFERENCE_FIELD),
                 attempt=mail.attempt_number(metadata.get(mail.ATTEMPT_FIELD)),
                 request=body,
@@ -67,6 +73,14 @@ class PostmarkImitation(EmailImitation):
             raise Refusal(error(422, 300, "Invalid metadata content."))
         self._ids_by_reference[letter.reference].append(letter.id)
         return letter
+
+    def _filled_template(self, body: dict[str, Any]) -> tuple[str, str]:
+        if body.keys() & {"Subject", "TextBody", "HtmlBody"}:
+            raise Refusal(error(422, 1123, "A template takes no subject or body beside it."))
+        template_id = str(body.get("TemplateId") or body["TemplateAlias"])
+        if template_id in self.templates.missing:
+            raise Refusal(error(422, 1101, "The template is not valid or was not found."))
+        return self.templates.fill(template_id, body["TemplateModel"])
 
     def accept(self, letter: Letter) -> Reply:
         receipt = {"To": letter.to, "SubmittedAt": _time(letter), "MessageID": letter.id}

@@ -14,6 +14,7 @@ from activities.providers.contract import Webhook
 from activities.providers.shared import mail
 from workers.sandbox.faults import Fault, Rule
 from workers.sandbox.imitation import Call, EmailImitation, Letter, Refusal, Reply
+from workers.sandbox.providers.templates import KeptTemplates
 
 _API_KEY = "SG.sandbox-key"
 _RECIPIENT_SUFFIX = ".recvd-sandbox-1.0"
@@ -34,6 +35,7 @@ class SendGridImitation(EmailImitation):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
+        self.templates = KeptTemplates()
         self.api_key = _API_KEY
         self._signing_key = ec.derive_private_key(0x5A4DB0C5, ec.SECP256R1())
 
@@ -56,11 +58,16 @@ class SendGridImitation(EmailImitation):
             body = json.loads(call.body)
             (personalization,) = body["personalizations"]
             labels = personalization.get("custom_args", {})
+            if template_id := body.get("template_id"):
+                variables = personalization.get("dynamic_template_data", {})
+                subject, text = self.templates.fill(template_id, variables)
+            else:
+                subject, text = body["subject"], body["content"][0]["value"]
             return Letter(
                 to=personalization["to"][0]["email"],
                 from_=body["from"]["email"],
-                subject=body["subject"],
-                text=body["content"][0]["value"],
+                subject=subject,
+                text=text,
                 reference=labels.get(mail.REFERENCE_FIELD),
                 attempt=mail.attempt_number(labels.get(mail.ATTEMPT_FIELD)),
                 request=body,
@@ -99,6 +106,9 @@ class SendGridImitation(EmailImitation):
         return _error(404, "not found")
 
     def receipt(self, letter: Letter, webhook_url: str) -> Webhook:
+        # SendGrid looks for the template only after it has accepted the call.
+        if letter.request.get("template_id") in self.templates.missing:
+            return self.signed([self.event(letter, "dropped", reason="Invalid SMTPAPI header")])
         if letter.bounces:
             reason = f"550 5.1.1 <{letter.to}> user unknown"
             return self.signed([self.event(letter, "bounce", type="bounce", reason=reason)])

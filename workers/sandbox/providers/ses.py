@@ -19,6 +19,7 @@ from activities.providers.contract import Webhook
 from activities.providers.shared import mail, sns
 from workers.sandbox.faults import Fault, Rule
 from workers.sandbox.imitation import Call, EmailImitation, Letter, Refusal, Reply
+from workers.sandbox.providers.templates import KeptTemplates
 
 REGION = "eu-west-1"
 TOPIC_ARN = f"arn:aws:sns:{REGION}:123456789012:sandbox-events"
@@ -46,6 +47,7 @@ class SesImitation(EmailImitation):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
+        self.templates = KeptTemplates()
         self.account = {"SendingEnabled": True, "ProductionAccessEnabled": True}
 
     def settings(self) -> dict[str, Any]:
@@ -66,18 +68,28 @@ class SesImitation(EmailImitation):
             return None
         try:
             body = json.loads(call.body)
-            simple, tags = body["Content"]["Simple"], _tags(body)
+            (subject, text), tags = self._wording(body["Content"]), _tags(body)
             return Letter(
                 to=parseaddr(body["Destination"]["ToAddresses"][0])[1],
                 from_=body["FromEmailAddress"],
-                subject=simple["Subject"]["Data"],
-                text=(simple["Body"].get("Text") or simple["Body"]["Html"])["Data"],
+                subject=subject,
+                text=text,
                 reference=tags.get(mail.REFERENCE_FIELD),
                 attempt=mail.attempt_number(tags.get(mail.ATTEMPT_FIELD)),
                 request=body,
             )
         except (ValueError, LookupError, TypeError):
             raise Refusal(error(400, "BadRequestException", "Invalid input.")) from None
+
+    def _wording(self, content: dict[str, Any]) -> tuple[str, str]:
+        if simple := content.get("Simple"):
+            body = simple["Body"].get("Text") or simple["Body"]["Html"]
+            return simple["Subject"]["Data"], body["Data"]
+        template = content["Template"]
+        name = template.get("TemplateName") or template["TemplateArn"]
+        if name in self.templates.missing:
+            raise Refusal(error(404, "NotFoundException", f"Template {name} does not exist."))
+        return self.templates.fill(name, json.loads(template["TemplateData"]))
 
     def accept(self, letter: Letter) -> Reply:
         return Reply.json(200, {"MessageId": letter.id}, {"x-amzn-requestid": str(uuid.uuid4())})

@@ -1,6 +1,7 @@
 """Twilio's stand-in."""
 
 import base64
+import json
 import uuid
 from email.utils import formatdate
 from typing import Any
@@ -12,6 +13,7 @@ from activities.providers.twilio import WHATSAPP, signature
 from activities.recipients.addresses import country_of
 from workers.sandbox.faults import Fault, Rule
 from workers.sandbox.imitation import Call, Letter, Refusal, Reply, SmsImitation
+from workers.sandbox.providers.templates import KeptTemplates
 
 _ERRORS = {
     Fault.REFUSE: (400, 21211, "The 'To' number {to} is not a valid phone number."),
@@ -31,6 +33,7 @@ class TwilioImitation(SmsImitation):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
+        self.templates = KeptTemplates()
         self.account_sid = "AC" + "0" * 32
         self.auth_token = "sandbox-auth-token"
         self.api_key = ("SK" + "0" * 32, "sandbox-key-secret")
@@ -56,7 +59,12 @@ class TwilioImitation(SmsImitation):
             return None
         form = dict(parse_qsl(call.body.decode()))
         sender = form.get("From") or form.get("MessagingServiceSid", "")
-        for value, code in [(form.get("To"), 21604), (sender, 21603), (form.get("Body"), 21602)]:
+        text = form.get("Body", "")
+        if sid := form.get("ContentSid"):
+            if sid in self.templates.missing:
+                raise Refusal(_error(400, 21655, "The ContentSid is Invalid"))
+            _, text = self.templates.fill(sid, json.loads(form.get("ContentVariables", "{}")))
+        for value, code in [(form.get("To"), 21604), (sender, 21603), (text, 21602)]:
             if not value:
                 raise Refusal(_error(400, code, "A required parameter is missing."))
         to = form["To"].removeprefix(WHATSAPP)
@@ -67,7 +75,7 @@ class TwilioImitation(SmsImitation):
             id=_new_sid(),
             to=to,
             from_=sender,
-            text=form["Body"],
+            text=text,
             reference=labels.get("reference"),
             attempt=attempt_number(labels.get("attempt")),
             request=form,
