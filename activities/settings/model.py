@@ -78,11 +78,15 @@ class DatabaseSettings(Section):
 class EncryptionSettings(Section):
     enabled: bool = True
     keys: dict[Name, Annotated[Secret, AfterValidator(_is_key)]] = {}
+    require: bool = False
+    """Refuse a notification whose start was not encrypted."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.keys and not self.enabled:
             raise ValueError("has keys and also `enabled = false`; remove one")
+        if self.require and not self.keys:
+            raise ValueError("has `require = true`, which needs `keys`")
         return self
 
     def revealed(self) -> dict[str, str]:
