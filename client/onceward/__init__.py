@@ -14,7 +14,14 @@ from onceward.content import (
     TemplateContent,
     WebhookContent,
 )
-from onceward.errors import InvalidRequest, KeyConflict, NoAnswer, NotFound, OncewardError
+from onceward.errors import (
+    InvalidRequest,
+    KeyConflict,
+    NoAnswer,
+    NotFound,
+    OncewardError,
+    Unavailable,
+)
 from onceward.record import Decision, Record, State
 from onceward.request import Fallback, Priority, Request
 
@@ -44,6 +51,7 @@ __all__ = [
     "Submission",
     "Summary",
     "TemplateContent",
+    "Unavailable",
     "Verdict",
     "WebhookContent",
 ]

@@ -26,6 +26,7 @@ from onceward.errors import (
     NoAnswer,
     NotFound,
     OncewardError,
+    Unavailable,
 )
 from onceward.pacing import Pacer
 from onceward.record import Decision, Record, Reply, Signal
@@ -64,7 +65,16 @@ async def connect_temporal(**options: Any) -> temporal.Client:
 class Client:
     """Wraps a Temporal client. Give it the workers' `keys` to encrypt requests."""
 
-    def __init__(self, client: temporal.Client, *, keys: Mapping[str, str] | None = None) -> None:
+    _source: str | None = None
+
+    def __init__(
+        self,
+        client: temporal.Client,
+        *,
+        keys: Mapping[str, str] | None = None,
+        source: str | None = None,
+    ) -> None:
+        self._source = source
         config = client.config()
         own_codec = config["data_converter"].payload_codec
         if own_codec and keys is None and not isinstance(own_codec, Codec):
@@ -75,17 +85,25 @@ class Client:
         self.temporal = temporal.Client(**config)
 
     @classmethod
-    async def connect(cls, *, keys: Mapping[str, str] | None = None, **options: Any) -> Self:
+    async def connect(
+        cls, *, keys: Mapping[str, str] | None = None, source: str | None = None, **options: Any
+    ) -> Self:
         """`keys` defaults to `ONCEWARD_KEYS` (`id=base64,...`). `options` go to Temporal."""
         if keys is None:
             pairs = (pair.partition("=") for pair in os.environ.get("ONCEWARD_KEYS", "").split(","))
             keys = {key_id.strip(): key for key_id, _, key in pairs if key_id.strip()}
-        return cls(await connect_temporal(**options), keys=keys)
+        return cls(await connect_temporal(**options), keys=keys, source=source)
 
-    async def submit(self, request: RequestLike) -> Submission:
+    async def submit(self, request: RequestLike, *, timeout: float | None = 10) -> Submission:
         """Return as soon as Temporal has stored the notification."""
+        if self._source and isinstance(request, Mapping):
+            request = {"source": self._source, **request}
         request = Request.read(request)
-        return await self._start(request, bulk.as_json(request))
+        try:
+            async with asyncio.timeout(timeout):
+                return await self._start(request, bulk.as_json(request))
+        except (RPCError, TimeoutError) as error:
+            raise Unavailable(f"Temporal: {str(error) or 'no answer'}") from None
 
     async def send(self, request: RequestLike, *, timeout: float | None = 60) -> Record:
         """Submit, then wait for the `outcome`. A repeat gives the first run's record."""

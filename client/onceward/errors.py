@@ -36,6 +36,18 @@ class NoAnswer(OncewardError):
     """No worker answered in time. The notification is safe in Temporal."""
 
 
+class Unavailable(OncewardError):
+    """Temporal refused the call, or did not answer in time. Making the same call again is safe."""
+
+    def __init__(self, cause: str, stored: bool | None = None) -> None:
+        super().__init__(cause, stored)
+        self.stored = stored
+        """Whether Temporal has the notification. None if that is not known."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 class MissingKey(OncewardError):
     """A payload was encrypted with a key that this process does not have."""
 
