@@ -1,0 +1,1 @@
+"""Attachments whose bytes stay out of Temporal. See docs/attachments.md."""
