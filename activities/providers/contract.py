@@ -1,11 +1,12 @@
 """What an adapter is given, what it answers, and what it declares. See docs/adapters.md."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import Field
 
@@ -263,6 +264,12 @@ class Adapter(ABC, Generic[S, C]):
         Return what the call proves, and `Outcome.UNKNOWN` if that is in doubt. An exception
         counts as unknown.
         """
+
+    def with_timeout(self, seconds: float) -> Self:
+        """Return a shallow copy for one slow call, such as an upload. Do not close the copy."""
+        patient = copy.copy(self)
+        patient.settings = self.settings.model_copy(update={"timeout": seconds})
+        return patient
 
     def normalise(self, to: str) -> str:
         """Return the one spelling of a recipient, or raise a `ValueError` that omits it."""

@@ -37,7 +37,8 @@ from activities.providers.http import (
     diagnosis,
     wait_seconds,
 )
-from activities.providers.shared import mail
+from activities.providers.shared import mail, media_types
+from activities.providers.shared.body import Body, Encoding
 from activities.providers.shared.paging import Page, paged_rows
 from activities.providers.shared.signatures import is_recent, signed_by_any
 from activities.recipients.addresses import mailbox
@@ -91,6 +92,7 @@ class Mailgun(HttpAdapter[MailgunSettings, EmailContent]):
     capabilities = Capabilities(
         channel=Channel.EMAIL,
         options=mail.EVERY_OPTION,
+        max_attachment_bytes=25_000_000,
         reference=True,
         ttl=True,
         lookup="reference",
@@ -130,12 +132,16 @@ class Mailgun(HttpAdapter[MailgunSettings, EmailContent]):
         ]
         # Fields go as nameless files, since httpx writes multipart only when there are files.
         parts: list[Any] = [(name, (None, value)) for name, value in fields if value]
+        body = Body(Encoding.RAW)
         for file in content.attachments:
             disposition = "inline" if file.content_id else "attachment"
-            parts.append((disposition, (file.filename, file.data, mail.media_type(file))))
-        request = self._api.request("POST", "/messages", files=parts)
-        request.read()
-        return request
+            media_type = await media_types.with_charset(file)
+            parts.append((disposition, (file.filename, body.stand_in(file), media_type)))
+        form = self._api.request("POST", "/messages", files=parts)
+        headers = {"content-type": form.headers["content-type"]}
+        return self._api.request(
+            "POST", "/messages", **body.around(form.read()).for_request(headers)
+        )
 
     def judge(self, response: Response, message: Message[EmailContent]) -> Answer:
         if response.ok and (message_id := response.data.get("id")):

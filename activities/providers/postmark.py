@@ -26,7 +26,8 @@ from activities.providers.contract import (
     Webhook,
 )
 from activities.providers.http import ACCEPT_JSON, Api, HttpAdapter, Response, by_status, diagnosis
-from activities.providers.shared import mail
+from activities.providers.shared import mail, media_types
+from activities.providers.shared.body import Body, Encoding
 from activities.providers.shared.signatures import signed_by_any
 from activities.recipients.addresses import mailbox
 from activities.setting_types import BaseUrl, Duration, Plain, Secret, Secrets
@@ -122,6 +123,7 @@ class Postmark(HttpAdapter[PostmarkSettings, EmailContent]):
     capabilities = Capabilities(
         channel=Channel.EMAIL,
         options=mail.EVERY_OPTION,
+        max_attachment_bytes=7_500_000,  # 10 MB in base64
         reference=True,
         lookup="reference",
         log_kept_for=7 * 24 * 3600,
@@ -135,8 +137,8 @@ class Postmark(HttpAdapter[PostmarkSettings, EmailContent]):
             raise InvalidRequest("content.provider_tags", "Postmark takes only one")
 
     async def build(self, message: Message[EmailContent]) -> httpx.Request:
-        content = message.content
-        body = mail.present(
+        content, body = message.content, Body(Encoding.BASE64)
+        fields = mail.present(
             From=message.from_,
             To=message.to,
             Cc=", ".join(mail.normalised(content.cc)),
@@ -149,8 +151,8 @@ class Postmark(HttpAdapter[PostmarkSettings, EmailContent]):
             Attachments=[
                 mail.present(
                     Name=attachment.filename,
-                    Content=attachment.content,
-                    ContentType=mail.media_type(attachment),
+                    Content=body.stand_in(attachment),
+                    ContentType=await media_types.with_charset(attachment),
                     ContentID=attachment.content_id and f"cid:{attachment.content_id}",
                 )
                 for attachment in content.attachments
@@ -163,9 +165,9 @@ class Postmark(HttpAdapter[PostmarkSettings, EmailContent]):
         if template := content.provider_template:
             path, known_as = "/email/withTemplate", self.settings.templates[template.name]
             by_number = known_as.isdecimal()  # an alias starts with a letter
-            body |= {"TemplateId": int(known_as)} if by_number else {"TemplateAlias": known_as}
-            body["TemplateModel"] = template.variables
-        return self._api.request("POST", path, json=body)
+            fields |= {"TemplateId": int(known_as)} if by_number else {"TemplateAlias": known_as}
+            fields["TemplateModel"] = template.variables
+        return self._api.request("POST", path, **mail.as_json(fields, body))
 
     def judge(self, response: Response, message: Message[EmailContent]) -> Answer:
         code, detail = response.data.get("ErrorCode"), str(response.data.get("Message") or "")

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import mimetypes
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
@@ -40,12 +39,13 @@ from activities.providers.http import (
     by_status,
     wait_seconds,
 )
-from activities.providers.shared import mail
+from activities.providers.shared import mail, media_types
+from activities.providers.shared.body import Body, Encoding
 from activities.providers.shared.mail_log import RowOwners, may_be_subject
 from activities.providers.shared.paging import Page, paged_rows
 from activities.recipients.addresses import mailbox
 from activities.setting_types import BaseUrl, Rate, Secret, Secrets
-from onceward.content import Channel, EmailContent
+from onceward.content import Attachment, Channel, EmailContent
 from onceward.errors import InvalidRequest
 from onceward.record import EventKind, Outcome
 
@@ -91,6 +91,7 @@ class Resend(HttpAdapter[ResendSettings, EmailContent]):
     capabilities = Capabilities(
         channel=Channel.EMAIL,
         options=mail.EVERY_OPTION - {"provider_template"},
+        max_attachment_bytes=30_000_000,  # 40 MB in base64
         reference=True,
         dedupe_window=23 * 3600,  # Resend keeps a key for 24 hours
         lookup="reference",
@@ -107,9 +108,9 @@ class Resend(HttpAdapter[ResendSettings, EmailContent]):
         mail.require_ascii_addresses(message, self.title)
         mail.require_tags_as_labels(message.content, self.title)
         for attachment in message.content.attachments:
-            implied, compression = mimetypes.guess_type(attachment.filename)
-            stated = (attachment.content_type or "").lower()
-            if stated and implied and not compression and stated != implied.lower():
+            implied = media_types.by_name(attachment.filename)
+            stated, _ = media_types.split(attachment.content_type or "")
+            if stated and implied and stated != implied.lower():
                 raise InvalidRequest(
                     "content.attachments",
                     "Resend loses a mail whose file name and content_type disagree",
@@ -118,11 +119,11 @@ class Resend(HttpAdapter[ResendSettings, EmailContent]):
     async def build(self, message: Message[EmailContent]) -> httpx.Request:
         # Resend deduplicates only identical requests. So the body holds no attempt number and no
         # guessed media type (guesses differ between machines), and its keys are sorted.
-        content = message.content
+        content, body = message.content, Body(Encoding.BASE64)
         tags = {mail.REFERENCE_FIELD: message.reference} | mail.tags_as_labels(content)
         if content.cc or content.bcc:
             tags[_COPIES_TAG] = "true"
-        body = mail.present(
+        fields = mail.present(
             to=[message.to],
             cc=mail.normalised(content.cc),
             bcc=mail.normalised(content.bcc),
@@ -134,17 +135,17 @@ class Resend(HttpAdapter[ResendSettings, EmailContent]):
             attachments=[
                 mail.present(
                     filename=attachment.filename,
-                    content=attachment.content,
-                    content_type=attachment.content_type,
+                    content=body.stand_in(attachment),
+                    content_type=await _media_type(attachment),
                     content_id=attachment.content_id,
                 )
                 for attachment in content.attachments
             ],
             tags=[{"name": name, "value": value} for name, value in tags.items()],
         )
-        encoded = json.dumps({"from": message.from_, **body}, sort_keys=True)
+        body.around(json.dumps({"from": message.from_, **fields}, sort_keys=True).encode())
         headers = {"content-type": "application/json", "idempotency-key": message.reference}
-        return self._api.request("POST", "/emails", content=encoded, headers=headers)
+        return self._api.request("POST", "/emails", **body.for_request(headers))
 
     def judge(self, response: Response, message: Message[EmailContent]) -> Answer:
         if response.ok and (email_id := response.data.get("id")):
@@ -175,11 +176,11 @@ class Resend(HttpAdapter[ResendSettings, EmailContent]):
         missing = {one.message.reference: one.message for one in sought}
         reports, doubtful = [], set[str]()
         async for row in self._emails_since(min(one.since for one in sought), pace):
-            recipients = {parseaddr(to)[1].lower() for to in _listed(row.get("to"))}
+            recipients = {_unquoted(parseaddr(to)[1]) for to in _listed(row.get("to"))}
             candidates = {
                 reference
                 for reference, message in missing.items()
-                if mailbox(message.to).email.lower() in recipients
+                if _unquoted(mailbox(message.to).email) in recipients
                 and may_be_subject(row.get("subject"), message.content.subject)
             }
             if not (candidates and self._owners.may_be_among(row["id"], candidates)):
@@ -287,6 +288,16 @@ class Resend(HttpAdapter[ResendSettings, EmailContent]):
     @cached_property
     def _api(self) -> Api:
         return Api(self.settings.base_url, bearer_auth(self.settings.api_key))
+
+
+async def _media_type(file: Attachment) -> str | None:
+    """None leaves it to Resend, which goes by the file's name."""
+    known = media_types.certain(file)
+    return known and await media_types.with_charset(file, known)
+
+
+def _unquoted(email: str) -> str:
+    return re.sub(r'["\\]', "", email).lower()
 
 
 def _signing_key(secret: SecretStr) -> bytes:

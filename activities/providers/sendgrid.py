@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from email.utils import quote
 from functools import cached_property
 from typing import Any, Literal
 
@@ -39,11 +40,12 @@ from activities.providers.http import (
     diagnosis,
     wait_seconds,
 )
-from activities.providers.shared import mail
+from activities.providers.shared import mail, media_types
+from activities.providers.shared.body import Body, Encoding
 from activities.providers.shared.mail_log import RowOwners, may_be_subject
 from activities.recipients.addresses import mailbox
 from activities.setting_types import BaseUrl, Plain, Rate, Secret, Secrets
-from onceward.content import Channel, EmailContent
+from onceward.content import Attachment, Channel, EmailContent
 from onceward.errors import InvalidRequest
 from onceward.record import EventKind, Outcome
 
@@ -111,6 +113,7 @@ class SendGrid(HttpAdapter[SendGridSettings, EmailContent]):
     capabilities = Capabilities(
         channel=Channel.EMAIL,
         options=mail.EVERY_OPTION,
+        max_attachment_bytes=30_000_000,
         reference=True,
         lookup="reference",
         log_kept_for=30 * 24 * 3600,
@@ -125,21 +128,23 @@ class SendGrid(HttpAdapter[SendGridSettings, EmailContent]):
 
     def check(self, message: Message[EmailContent]) -> None:
         mail.require_subject_from_template(message.content, self.title)
-        if not all(attachment.filename.isascii() for attachment in message.content.attachments):
-            raise InvalidRequest("content.attachments", "SendGrid garbles non-ASCII file names")
+        for file in message.content.attachments:
+            if not file.filename.isascii():
+                raise InvalidRequest("content.attachments", "SendGrid garbles non-ASCII file names")
+            _media_type(file)
 
     async def build(self, message: Message[EmailContent]) -> httpx.Request:
-        content = message.content
+        content, body = message.content, Body(Encoding.BASE64)
         template = content.provider_template
         bodies = {"text/plain": content.text, "text/html": content.html}
         personalization = mail.present(
-            to=[_person(message.to)],
-            cc=[_person(address) for address in content.cc],
-            bcc=[_person(address) for address in content.bcc],
+            to=[_recipient(message.to)],
+            cc=[_recipient(address) for address in content.cc],
+            bcc=[_recipient(address) for address in content.bcc],
             custom_args=mail.labels(message),
             dynamic_template_data=template and template.variables,
         )
-        body = mail.present(
+        fields = mail.present(
             personalizations=[personalization],
             template_id=template and self.settings.templates[template.name],
             categories=content.provider_tags,
@@ -149,18 +154,17 @@ class SendGrid(HttpAdapter[SendGridSettings, EmailContent]):
             headers=mail.extra_headers(content),
             attachments=[
                 mail.present(
-                    content=attachment.content,
+                    content=body.stand_in(attachment),
                     filename=attachment.filename,
-                    type=mail.media_type(attachment),
+                    type=_media_type(attachment),
                     disposition="inline" if attachment.content_id else "attachment",
                     content_id=attachment.content_id,
                 )
                 for attachment in content.attachments
             ],
         )
-        return self._api.request(
-            "POST", "/v3/mail/send", json={"from": _person(message.from_), **body}
-        )
+        fields["from"] = _person(message.from_)
+        return self._api.request("POST", "/v3/mail/send", **mail.as_json(fields, body))
 
     def judge(self, response: Response, message: Message[EmailContent]) -> Answer:
         if response.status == 202:
@@ -314,6 +318,29 @@ def _blames_the_message(error: Mapping[str, Any]) -> bool:
 def _person(address: str) -> dict[str, Any]:
     box = mailbox(address)
     return mail.present(email=box.email, name=box.name)
+
+
+def _recipient(address: str) -> dict[str, Any]:
+    """SendGrid forbids a bare comma or semicolon in this name. It quotes a From's by itself."""
+    person = _person(address)
+    if re.search("[,;]", name := person.get("name", "")):
+        person["name"] = f'"{quote(name)}"'
+    return person
+
+
+def _media_type(file: Attachment) -> str:
+    """SendGrid refuses every parameter but an invitation's `method`."""
+    bare, parameters = media_types.split(media_types.guessed(file))
+    method = parameters.pop("method", "").strip('"') if bare == "text/calendar" else ""
+    if parameters.get("charset", "").strip('"').lower() in ("utf-8", "us-ascii"):
+        del parameters["charset"]
+    # The file and its name already say what these two do.
+    if needed := sorted(parameters.keys() - {"name", "component"}):
+        advice = "Send the file in UTF-8" if needed[0] == "charset" else "Leave it out"
+        raise InvalidRequest(
+            "content.attachments", f"SendGrid cannot carry a content_type's {needed[0]}. {advice}"
+        )
+    return f"{bare}; method={method}" if method else bare
 
 
 def _public_key(key: SecretStr) -> ec.EllipticCurvePublicKey:

@@ -4,6 +4,7 @@ botocore only finds credentials and signs. Its client would repeat a send by its
 """
 
 import asyncio
+import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -11,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
 from email.utils import formataddr, parseaddr
-from functools import cached_property
+from functools import cache
 from typing import Annotated, Any, Self
 
 import httpx
@@ -36,7 +37,8 @@ from activities.providers.contract import (
     Webhook,
 )
 from activities.providers.http import HttpAdapter, NotSent, Response, by_status
-from activities.providers.shared import mail, sns
+from activities.providers.shared import mail, media_types, sns
+from activities.providers.shared.body import Body, Encoding
 from activities.recipients.addresses import mailbox
 from activities.setting_types import BaseUrl, Duration, Plain, Rate, Secret, Secrets
 from onceward.content import Channel, EmailContent, ProviderTemplate
@@ -45,6 +47,7 @@ from onceward.record import EventKind, Outcome
 
 _DAILY_QUOTA_BACKOFF_SECONDS = 600
 _LONGEST_TEMPLATE_DATA = 262_144
+_LONGEST_HEADER = 996
 _THROTTLED = {"TooManyRequestsException", "ThrottlingException", "Throttling"}
 # Only their text tells whether these two are about the message or the account.
 _REFUSALS = {"BadRequestException", "MessageRejected"}
@@ -96,12 +99,27 @@ class SesSettings(SettingsWithTemplates):
         return self
 
 
+class _Signer(SigV4Auth):
+    """Takes the body's digest, since botocore would need the whole body in one piece."""
+
+    def __init__(self, credentials: ReadOnlyCredentials, region: str, digest: str) -> None:
+        super().__init__(credentials, "ses", region)
+        self._digest = digest
+
+    def payload(self, request: AWSRequest) -> str:
+        return self._digest
+
+
 class Ses(HttpAdapter[SesSettings, EmailContent]):
     title = "Amazon SES"
     Settings = SesSettings
     verifies_with = "topic_arn"
     capabilities = Capabilities(
-        channel=Channel.EMAIL, options=mail.EVERY_OPTION, reference=True, events=True
+        channel=Channel.EMAIL,
+        options=mail.EVERY_OPTION,
+        max_attachment_bytes=30_000_000,  # 40 MB in base64
+        reference=True,
+        events=True,
     )
 
     def __init__(self, settings: SesSettings, webhook_url: str | None = None) -> None:
@@ -112,6 +130,7 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
         self._topic = sns.Topic(arn, self._fetch, pinned) if arn else None
         # The default chain blocks on files and the network, and a session is not thread-safe.
         self._chain_thread = ThreadPoolExecutor(1, "aws-credentials")
+        self._session = cache(Session)
 
     def check(self, message: Message[EmailContent]) -> None:
         mail.require_ascii_addresses(message, self.title)
@@ -130,24 +149,30 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
             )
         if not all(value.isascii() and value.isprintable() for value in headers.values()):
             raise InvalidRequest("content.headers", "Amazon SES takes only printable ASCII")
+        for name, value in headers.items():
+            if len(name) + len(value) > _LONGEST_HEADER:
+                problem = f"Amazon SES takes {_LONGEST_HEADER} characters at most, with the name"
+                raise InvalidRequest(f"content.headers.{name}", problem)
         for file in message.content.attachments:
-            if max(len(file.content_id or ""), len(mail.media_type(file))) > 78:
+            if media_types.lacks_charset(media_type := media_types.guessed(file)):
+                media_type += media_types.UTF_8
+            if max(len(file.content_id or ""), len(media_type)) > 78:
                 raise InvalidRequest(
                     "content.attachments",
                     "Amazon SES takes a content_id or content_type of 78 characters at most",
                 )
 
     async def build(self, message: Message[EmailContent]) -> httpx.Request:
-        content = message.content
+        content, body = message.content, Body(Encoding.BASE64)
         parts = mail.present(
             Subject=_text(content.subject),
             Body=mail.present(Text=_text(content.text), Html=_text(content.html)),
             Headers=mail.name_value_pairs(mail.extra_headers(content)),
             Attachments=[
                 mail.present(
-                    RawContent=file.content,
+                    RawContent=body.stand_in(file),
                     FileName=file.filename,
-                    ContentType=mail.media_type(file),
+                    ContentType=await media_types.with_charset(file),
                     ContentDisposition="INLINE" if file.content_id else "ATTACHMENT",
                     ContentId=file.content_id,
                     ContentTransferEncoding="BASE64",
@@ -159,7 +184,7 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
             name = self.settings.templates[template.name]
             parts["TemplateArn" if name.startswith("arn:") else "TemplateName"] = name
             parts["TemplateData"] = _template_data(template)
-        body = mail.present(
+        fields = mail.present(
             FromEmailAddress=_encoded([message.from_])[0],
             Destination=mail.present(
                 ToAddresses=_encoded([message.to]),
@@ -171,7 +196,8 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
             EmailTags=mail.name_value_pairs(mail.tags_as_labels(content) | mail.labels(message)),
             ConfigurationSetName=self.settings.configuration_set,
         )
-        return await self._signed_request("POST", "/outbound-emails", json.dumps(body).encode())
+        body.around(json.dumps(fields).encode())
+        return await self._signed_request("POST", "/outbound-emails", body)
 
     def judge(self, response: Response, message: Message[EmailContent]) -> Answer:
         message_id = response.data.get("MessageId")
@@ -298,11 +324,17 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
     async def _fetch(self, url: str) -> Response:
         return await self.fetch(httpx.Request("GET", url))
 
-    async def _signed_request(self, method: str, path: str, body: bytes = b"") -> httpx.Request:
-        url = f"{self._url}/v2/email{path}"
-        request = AWSRequest(method, url, {"content-type": "application/json"}, body)
-        SigV4Auth(await self._credentials(), "ses", self.settings.region).add_auth(request)
-        return httpx.Request(method, url, headers=request.headers.items(), content=body)
+    async def _signed_request(
+        self, method: str, path: str, body: Body | None = None
+    ) -> httpx.Request:
+        url, digest = f"{self._url}/v2/email{path}", hashlib.sha256()
+        body = body or Body(Encoding.RAW)
+        async for piece in body:
+            digest.update(piece)
+        request = AWSRequest(method, url, {"content-type": "application/json"})
+        signer = _Signer(await self._credentials(), self.settings.region, digest.hexdigest())
+        signer.add_auth(request)
+        return httpx.Request(method, url, **body.for_request(dict(request.headers.items())))
 
     async def _credentials(self) -> ReadOnlyCredentials:
         settings = self.settings
@@ -318,13 +350,9 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
             raise NotSent(Answer(Outcome.ACCOUNT_FAULT, "no_credentials", why)) from None
 
     def _from_default_chain(self) -> ReadOnlyCredentials:
-        if not (credentials := self._session.get_credentials()):
+        if not (credentials := self._session().get_credentials()):
             raise NoCredentialsError
         return credentials.get_frozen_credentials()  # renews a role's, shortly before they expire
-
-    @cached_property
-    def _session(self) -> Session:
-        return Session()
 
 
 def _text(text: str | None) -> dict[str, str] | None:

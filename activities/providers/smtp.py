@@ -38,7 +38,7 @@ class Smtp(Adapter[SmtpSettings, EmailContent]):
 
     async def send(self, message: Message[EmailContent]) -> Answer:
         try:
-            transaction = Transaction(message)
+            transaction = await Transaction.of(message)
         except Exception as error:
             return Answer(Outcome.RETRYABLE, "not_built", type(error).__name__)
         if (seconds_left := message.deadline.timestamp() - time.time()) <= 0:

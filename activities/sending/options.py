@@ -9,13 +9,18 @@ from activities.holds import hold_ids
 from activities.lookups.controls import account_of
 from activities.lookups.text_match import same_text_group
 from activities.providers.contract import Adapter, Message, Scope
+from activities.providers.shared.body import Encoding, size_of
 from activities.recipients.addresses import mailbox
 from activities.sending.rates import rate_buckets
 from activities.settings.loaded import LoadedSettings
 from activities.store.claim_script import Block, Option
+from onceward.attachment import MAX_ATTACHMENT_BYTES
 from onceward.content import Channel, EmailContent, SmsContent
 from workflows.lifecycle.facts import HoldCode
 from workflows.lifecycle.steps import CallSpec
+
+_MIB = 1024 * 1024
+_SECONDS_PER_MIB = 4  # about 3 Mbit/s in base64
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +74,8 @@ def options_for(prepared: Prepared, spec: CallSpec, config: LoadedSettings) -> l
         message = prepared.message(
             name, spec.reference, spec.attempt, spec.started_at, spec.deadline
         )
+        if seconds := _upload_seconds(message):
+            adapter = adapter.with_timeout(adapter.settings.timeout + seconds)
         route = adapter.route(message)
         by_text = adapter.capabilities.lookup == "text"
         options.append(
@@ -82,6 +89,13 @@ def options_for(prepared: Prepared, spec: CallSpec, config: LoadedSettings) -> l
             )
         )
     return options
+
+
+def _upload_seconds(message: Message[Any]) -> int:
+    """The time that a call is given for its files. A file that is not read yet may be any size."""
+    files = message.content.attachments if isinstance(message.content, EmailContent) else []
+    size = sum(size_of(one, Encoding.RAW) if one.content else MAX_ATTACHMENT_BYTES for one in files)
+    return min(size, MAX_ATTACHMENT_BYTES) // _MIB * _SECONDS_PER_MIB
 
 
 def _sender_in_holds(prepared: Prepared, config: LoadedSettings) -> str:

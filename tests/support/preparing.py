@@ -11,13 +11,15 @@ from workers.sandbox.server import imitation_of
 ANYONE = {"sources": "*", "purposes": "*"}
 
 
-def config_of(kinds, senders, **tables):
-    """`kinds` maps each provider's name to its kind. No provider is listening."""
+def config_of(kinds, senders, templates_at=None, **tables):
+    """`kinds` and `templates_at` are by each provider's name. No provider is listening."""
     providers = {}
     for name, kind in kinds.items():
         imitation = imitation_of(kind)
         imitation.url = f"{'smtp' if kind == 'smtp' else 'http'}://127.0.0.1:9"
         providers[name] = {"kind": kind, **imitation.settings()}
+    for name, ids in (templates_at or {}).items():
+        providers[name]["templates"] = ids
     senders = {name: {"channel": "email"} | ANYONE | table for name, table in senders.items()}
     return LoadedSettings(Settings(providers=providers, senders=senders, **tables))
 

@@ -2,15 +2,15 @@
 
 import hashlib
 import json
-import mimetypes
 import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from activities.providers.contract import Message, Suppression
+from activities.providers.contract import LookupFailed, Message, Suppression
+from activities.providers.shared.body import Body
 from activities.recipients.addresses import mailbox
-from onceward.content import Attachment, EmailContent
+from onceward.content import EmailContent
 from onceward.errors import InvalidRequest
 from onceward.record import EventKind
 
@@ -58,6 +58,8 @@ def normalised(addresses: Iterable[str | None]) -> list[str]:
 def spellings(to: str) -> list[str]:
     """The bare address as written and in lower case, since a log may keep either."""
     email = mailbox(to).email
+    if '"' in email:  # a query that was misread would come back empty, as if nothing was sent
+        raise LookupFailed("the log cannot be searched for an address with quotes")
     return list(dict.fromkeys([email, email.lower()]))
 
 
@@ -83,9 +85,10 @@ def extra_headers(content: EmailContent) -> dict[str, str]:
     }
 
 
-def media_type(attachment: Attachment) -> str:
-    guess, compression = mimetypes.guess_type(attachment.filename)
-    return attachment.content_type or (not compression and guess) or "application/octet-stream"
+def as_json(fields: Mapping[str, Any], body: Body) -> dict[str, Any]:
+    """The arguments of a request whose JSON holds the body's stand-ins."""
+    written = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
+    return body.around(written).for_request({"content-type": "application/json"})
 
 
 def attempt_number(value: Any) -> int | None:

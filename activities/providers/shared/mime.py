@@ -13,7 +13,8 @@ from email.utils import formatdate
 from urllib.parse import quote
 
 from activities.providers.contract import Message
-from activities.providers.shared import mail
+from activities.providers.shared import mail, media_types
+from activities.providers.shared.body import Body
 from activities.recipients.addresses import mailbox
 from onceward.content import Attachment, EmailContent
 
@@ -24,6 +25,8 @@ ATTEMPT_HEADER = "X-Onceward-Attempt"
 _POLICY = SMTPUTF8.clone(refold_source="none")
 _LONGEST_PLAIN_NAME = 200
 _FILENAME_PIECE = 20
+_LONGEST_UNFOLDED = 900
+_FOLDED_WIDTH = 78
 
 
 def message_id(message: Message[EmailContent]) -> str:
@@ -31,7 +34,8 @@ def message_id(message: Message[EmailContent]) -> str:
     return f"{message.reference}@{mailbox(message.from_).email.rpartition('@')[2]}"
 
 
-def render(message: Message[EmailContent]) -> bytes:
+async def render(message: Message[EmailContent], body: Body) -> bytes:
+    """With one of the body's stand-ins for each file."""
     content = message.content
     headers = {
         "From": _addresses([message.from_]),
@@ -49,11 +53,11 @@ def render(message: Message[EmailContent]) -> bytes:
     for name, value in headers.items():
         if value:
             root.set_raw(name, value)
-    _add_parts(root, content)
+    _add_parts(root, content, [await _file(one, body) for one in content.attachments])
     return root.as_bytes()
 
 
-def _add_parts(root: MIMEPart, content: EmailContent) -> None:
+def _add_parts(root: MIMEPart, content: EmailContent, files: list[MIMEPart]) -> None:
     root.set_content(
         content.text or content.html,
         subtype="plain" if content.text else "html",
@@ -65,23 +69,25 @@ def _add_parts(root: MIMEPart, content: EmailContent) -> None:
         html.set_content(content.html, subtype="html", cte="quoted-printable")
         root.make_alternative()
         root.attach(html)
-    inline = [one for one in content.attachments if one.content_id and content.html]
+    inline = [one for one in files if "Content-ID" in one and content.html]
     if inline:
         html.make_related()
         for attachment in inline:
-            html.attach(_file(attachment))
-    if attached := [one for one in content.attachments if one not in inline]:
+            html.attach(attachment)
+    if attached := [one for one in files if one not in inline]:
         root.make_mixed()
         for attachment in attached:
-            root.attach(_file(attachment))
+            root.attach(attachment)
 
 
-def _file(attachment: Attachment) -> MIMEPart:
-    maintype, _, subtype = mail.media_type(attachment).lower().partition("/")
-    if maintype in ("message", "multipart"):  # MIME forbids base64 for these
-        maintype, subtype = "application", "octet-stream"
+async def _file(attachment: Attachment, body: Body) -> MIMEPart:
+    media_type = await media_types.with_charset(attachment)
+    if media_type.lower().startswith(("message/", "multipart/")):  # MIME forbids base64 for these
+        media_type = "application/octet-stream"
     part = MIMEPart(_POLICY)
-    part.set_content(attachment.data, maintype=maintype, subtype=subtype)
+    part.set_raw("Content-Type", media_type)
+    part.set_raw("Content-Transfer-Encoding", "base64")
+    part.set_payload(body.stand_in(attachment))
     disposition = "inline" if attachment.content_id else "attachment"
     part.set_raw("Content-Disposition", f"{disposition};\n {_filename(attachment.filename)}")
     if attachment.content_id:
@@ -108,8 +114,19 @@ def _is_plain(text: str) -> bool:
 def _text(header: str, value: str) -> str:
     holds_urls = header.lower().startswith("list-") and value.isascii()
     if holds_urls or _is_plain(value):
-        return value
+        return value if len(value) <= _LONGEST_UNFOLDED else _folded(header, value)
     return Header(value, "utf-8", header_name=header).encode()
+
+
+def _folded(header: str, value: str) -> str:
+    """Only line breaks are added, each before a space, so that unfolding gives the value back."""
+    first, *words = re.findall(r"[ \t]*[^ \t]+", value)
+    lines = [f"{header}: {first}"]
+    for word in words:
+        if len(lines[-1]) + len(word) > _FOLDED_WIDTH:
+            lines.append("")
+        lines[-1] += word
+    return "\n".join(lines).removeprefix(f"{header}: ")
 
 
 def _addresses(addresses: Iterable[str]) -> str:

@@ -4,13 +4,14 @@ import asyncio
 import re
 import time
 from collections.abc import Callable
-from typing import cast
+from typing import Self, cast
 
 import aiosmtplib
 
 from activities.providers.contract import TOO_LATE, Answer, Message, Scope
 from activities.providers.http import NotSent
 from activities.providers.shared import mime
+from activities.providers.shared.body import Body, Encoding
 from activities.providers.shared.smtp_replies import Stage, judge_reply, passes_in_minutes, quoted
 from activities.recipients.addresses import mailbox
 from onceward.content import EmailContent
@@ -19,7 +20,6 @@ from onceward.request import Priority
 
 PAST_DEADLINE = Answer(Outcome.RETRYABLE, TOO_LATE, "the deadline passed before the final dot")
 
-_CHUNK_BYTES = 64 * 1024
 _DRAIN_POLL_SECONDS = 0.005
 _COPY_WAIT_SECONDS = 15 * 60
 _COPY_WAIT_ATTEMPTS = 3
@@ -27,18 +27,24 @@ _COPY_WAIT_NEEDS_SECONDS = 3600
 
 
 class Transaction:
-    def __init__(self, message: Message[EmailContent]) -> None:
+    def __init__(self, message: Message[EmailContent], body: Body, written: bytes) -> None:
         self.stage = Stage.LOGIN
         """How far it got."""
         self._message = message
-        self._body = mime.render(message)
+        self._is_ascii = written.isascii()
+        self._body = body.around(re.sub(rb"(?m)^\.", b"..", written))  # base64 has no dots
         self._from, self._to = mailbox(message.from_).email, mailbox(message.to).email
         copies = [mailbox(one).email for one in (*message.content.cc, *message.content.bcc)]
         self._copies = [one for one in dict.fromkeys(copies) if one != self._to]
 
+    @classmethod
+    async def of(cls, message: Message[EmailContent]) -> Self:
+        body = Body(Encoding.BASE64_LINES)
+        return cls(message, body, await mime.render(message, body))
+
     async def run(self, client: aiosmtplib.SMTP, before_final_dot: Callable[[], None]) -> Answer:
         options = [f"SIZE={len(self._body)}"] if client.supports_extension("size") else []
-        if not (self._body.isascii() and "".join(self._copies).isascii()):
+        if not (self._is_ascii and "".join(self._copies).isascii()):
             if not client.supports_extension("smtputf8"):
                 return self._needs_smtputf8()
             options.append("SMTPUTF8")
@@ -107,12 +113,11 @@ class Transaction:
 
     async def _write_body(self, client: aiosmtplib.SMTP) -> None:
         """Returns once the socket has taken it all. The library has no public call for that."""
-        body = re.sub(rb"(?m)^\.", b"..", self._body)
         transport = cast(asyncio.WriteTransport, client.transport)
-        # In chunks, because a TLS transport takes one write of any size and reports no buffer.
-        for start in range(0, len(body), _CHUNK_BYTES):
+        # In pieces, because a TLS transport takes one write of any size and reports no buffer.
+        async for piece in self._body:
             _require_connection(client)
-            transport.write(body[start : start + _CHUNK_BYTES])
+            transport.write(piece)
             while client.is_connected and transport.get_write_buffer_size():  # noqa: ASYNC110
                 await asyncio.sleep(_DRAIN_POLL_SECONDS)
         _require_connection(client)

@@ -58,10 +58,13 @@ class Transport:
         request.headers.setdefault("user-agent", "onceward")
         request.extensions["timeout"] = httpx.Timeout(None).as_dict()
         # A pool gives up at the provider's timeout, so it is safe for a deadline well past that.
-        deadline = request.extensions.get(DEADLINE, math.inf)
-        if deadline - time.time() > self._settings.timeout + _DEADLINE_MARGIN_SECONDS:
+        # An upload is given longer, and on its own connection it delays no other call.
+        deadline, timeout = request.extensions.get(DEADLINE, math.inf), self._settings.timeout
+        allowed = give_up_at - asyncio.get_running_loop().time()
+        is_upload = allowed > timeout + 1
+        if not is_upload and deadline - time.time() > timeout + _DEADLINE_MARGIN_SECONDS:
             return await _exchange(self._pool_for(request.url), request, give_up_at)
-        connect_seconds = (give_up_at - asyncio.get_running_loop().time()) / 2
+        connect_seconds = min(allowed, timeout) / 2
         async with DeadlineConnection(
             deadline,
             connect_seconds,

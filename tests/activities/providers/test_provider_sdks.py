@@ -130,7 +130,8 @@ async def test_fcm_requests_fit_the_schema_in_googles_client():
     send = api["resources"]["projects"]["resources"]["messages"]["methods"]["send"]
     schema = as_json_schema(send["request"], api["schemas"])
     async with bench_for("fcm") as bench:
-        everything = bench.message(data={"case": "42"}, badge=3, sound="chime")
+        urls = {"image_url": "https://bank.example/a.png", "link_url": "https://bank.example/42"}
+        everything = bench.message(data={"case": "42"}, badge=3, sound="chime", **urls)
         messages = [
             bench.message(),
             replace(everything, priority=Priority.CRITICAL),

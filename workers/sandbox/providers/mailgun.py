@@ -156,7 +156,7 @@ def _form(call: Call) -> dict[str, Any]:
         if not isinstance(data := part.get_payload(decode=True), bytes):
             raise ValueError("a part holds parts")
         if filename := part.get_filename():
-            form[name].append((filename, part.get_content_type(), data))
+            form[name].append((filename, dict(part.raw_items())["Content-Type"], data))
         elif name in ("to", "cc", "bcc", "o:tag"):
             form[name].append(data.decode())
         else:
