@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from activities.providers.contract import Adapter
+from activities.recipients.addresses import with_quotes_restored
 from onceward.content import Channel
 
 # WhatsApp and some carriers know a mobile number in another form than the one that is dialled.
 _OTHER_FORMS = [
-    (r"\+521(\d{10})", r"+52\1"),  # Mexico has dropped this 1
     (r"\+549(\d{10})", r"+54\1"),  # Argentina's 9 is optional for text messages
     (r"\+54([1-3]\d{9})", r"+549\1"),
     (r"\+55(\d\d)([6-9]\d{7})", r"+55\g<1>9\2"),  # Brazil has added a 9
@@ -21,7 +21,7 @@ def addresses_meant(adapter: Adapter[Any, Any], given: str | None) -> list[str]:
     """Normalised. Empty if no notification could be addressed to it."""
     if not given:
         return []
-    forms = [given]
+    forms = [with_quotes_restored(given)]
     if adapter.capabilities.channel is Channel.SMS:
         matches = ((re.fullmatch(pattern, given), other) for pattern, other in _OTHER_FORMS)
         forms += [match.expand(other) for match, other in matches if match]

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from activities.recipients.addresses import mailbox, phone_number
+from activities.recipients.addresses import mailbox, phone_number, with_quotes_restored
 from onceward.content import Channel
 from onceward.request import fold_address
 
@@ -12,8 +12,8 @@ def spelling(channel: Channel, address: str) -> str:
     """Needs no adapter, and so no provider's secrets. The `ValueError` does not quote it."""
     address = address.strip()
     if channel is Channel.EMAIL:
-        address = mailbox(address).email
-    elif channel is Channel.SMS:
+        return fold_address(channel, mailbox(with_quotes_restored(address)).email)
+    if channel is Channel.SMS:
         address = phone_number(address)
     elif channel is Channel.PUSH and re.fullmatch("<?[0-9a-fA-F ]+>?", address):
         address = address.strip("<>").replace(" ", "").lower()  # Apple's; others keep their case

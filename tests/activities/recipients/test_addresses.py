@@ -4,6 +4,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from activities.recipients.addresses import mailbox, phone_number
+from activities.recipients.spelling import spelling
+from onceward import Channel
+from onceward.request import fold_address
 
 
 @pytest.mark.parametrize(
@@ -13,6 +16,12 @@ from activities.recipients.addresses import mailbox, phone_number
         ("mailto:zoe@bücher.example", "zoe@xn--bcher-kva.example"),
         ("Tremblay, Zoë <zoe@example.com>", '"Tremblay, Zoë" <zoe@example.com>'),
         ("<zoe@example.com>", "zoe@example.com"),
+        ('"zoe"@example.com', "zoe@example.com"),
+        ('Taro <"taro..yamada"@Mobile.example>', 'Taro <"taro..yamada"@mobile.example>'),
+        ('Robert "Bob" Lee <bob@example.com>', r'"Robert \"Bob\" Lee" <bob@example.com>'),
+        ("bob@example.com <bob@example.com>", '"bob@example.com" <bob@example.com>'),
+        ("ops@corp.local", "ops@corp.local"),
+        ("ops@nas.home.arpa", "ops@nas.home.arpa"),
     ],
 )
 def test_an_email_address_gets_one_spelling(written, normal):
@@ -20,7 +29,51 @@ def test_an_email_address_gets_one_spelling(written, normal):
     assert mailbox(normal) == mailbox(written)
 
 
-@pytest.mark.parametrize("written", ["zoe", "zoe@example", "zoe@a.com, zoe@b.com", "zoe@a..com"])
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [
+        ('"Tremblay, Zoe"', "Tremblay, Zoe"),
+        ('"Bob" Lee', '"Bob" Lee'),
+        (r'"A \"B\" <C>"', 'A "B" <C>'),
+        ("علی\u200cرضا", "علی\u200cرضا"),
+        ('"علی\u200cرضا, Jr"', "علی\u200cرضا, Jr"),
+        ("\u202eZoe 👩\u200d💻", "Zoe 👩\u200d💻"),
+    ],
+)
+def test_a_name_keeps_its_commas_quotation_marks_and_joiners(written, name):
+    box = mailbox(f"{written} <zoe\u200c@example.com>")
+    assert (box.name, box.email) == (name, "zoe@example.com")
+    assert mailbox(str(box)) == box
+
+
+@pytest.mark.parametrize(
+    ("channel", "hashed", "others"),
+    [
+        (Channel.SMS, "+525512345678", ["+5215512345678", "+52 1 (55) 1234-5678"]),
+        (Channel.EMAIL, "bob@example.com", ['"Bob"@example.com', 'R "B" L <bob@example.com>']),
+        (Channel.EMAIL, '"t..y"@a.example', ['T, "Y" <"T..Y"@a.example>', r'"t.\.y"@a.example']),
+        (Channel.EMAIL, '"t y"@a.example', ['<"T Y"@a.example>']),
+    ],
+)
+def test_every_spelling_of_an_address_is_hashed_alike(channel, hashed, others):
+    normalise = phone_number if channel is Channel.SMS else mailbox
+    for written in (hashed, *others):
+        assert fold_address(channel, str(normalise(written))) == hashed
+        assert spelling(channel, written) == hashed
+
+
+def test_an_opt_out_may_lack_the_quotation_marks():
+    assert spelling(Channel.EMAIL, "Taro.@mobile.example") == '"taro."@mobile.example'
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        *("zoe", "zoe@example", "zoe@a.com, zoe@b.com", "zoe@a..com", "zoe..lee@a.com"),
+        *("zoe@a.com <zoe@b.com>", "A <zoe@a.com>, B <zoe@b.com>", '"zoe@a.com,zoe"@b.com'),
+        *("zoe\r\nBcc: x <zoe@a.com>", "zoe@a.invalid", "zoe@localhost", "zoe@[127.0.0.1]"),
+    ],
+)
 def test_a_bad_email_address_is_refused_and_not_quoted(written):
     with pytest.raises(ValueError, match="is not one email address") as refusal:
         mailbox(written)
