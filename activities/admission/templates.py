@@ -1,21 +1,16 @@
 """Fills in content from the templates folder. See docs/templates.md."""
 
-from collections.abc import MutableMapping
+from decimal import localcontext
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from jinja2 import (
-    FileSystemLoader,
-    StrictUndefined,
-    TemplateError,
-    TemplateSyntaxError,
-    UndefinedError,
-    meta,
-    select_autoescape,
-)
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2 import FileSystemLoader, TemplateError, TemplateSyntaxError, UndefinedError, meta
 
+from activities.admission.rendering.environment import Environment
+from activities.admission.rendering.formats import READER, Misused, Reader
+from activities.admission.rendering.locales import nearest_folder_first
+from activities.admission.rendering.values import ARITHMETIC, Cell, Text, Unreadable, for_template
 from activities.privacy.masking import scrub
 from onceward.content import Channel, TemplateContent
 from onceward.errors import InvalidRequest
@@ -27,40 +22,37 @@ _FILES = {
     Channel.PUSH: {"title": "title.txt", "text": "push.txt"},
     Channel.CHAT: {"text": "chat.txt"},
 }
-
-
-class _Environment(ImmutableSandboxedEnvironment):
-    def make_globals(self, d: MutableMapping[str, Any] | None) -> MutableMapping[str, Any]:
-        # Jinja's own ChainMap takes longer to copy than a short template takes to render.
-        return {**self.globals, **(d or {})}
+_DEFAULT_LOCALE = "en"
 
 
 class Templates:
     def __init__(self, folder: Path | None, *, watch: bool = True) -> None:
         """Without `watch`, the disk is read once and later edits go unseen."""
+        self.from_csv = False
+        """Whether variables are a spreadsheet's cells, in which 1.234 is ambiguous."""
         self._folder = folder
         self._loader = FileSystemLoader(folder or (), encoding="utf-8-sig")
-        self._jinja = _Environment(
-            loader=self._loader,
-            undefined=StrictUndefined,
-            autoescape=select_autoescape(["html"]),
-            auto_reload=watch,
-        )
+        # What is escaped follows from the file being rendered, and not from a partial's name.
+        self._jinja = Environment(self._loader, escape=False, watch=watch)
+        self._html_jinja = Environment(self._loader, escape=True, watch=watch)
         self._files = self._find_files if watch else lru_cache(1024)(self._find_files)
 
     def render(self, channel: Channel, content: TemplateContent) -> dict[str, Any]:
         """The content's fields. All come from one locale, so that languages are never mixed."""
         files = self._files(channel, content.template, content.locale)
-        variables = _without_nulls(content.variables)
-        rendered = {field: self._fill(name, variables) for field, name in files.items()}
+        variables = for_template(content.variables, Cell if self.from_csv else Text)
+        READER.set(Reader(content.locale or _DEFAULT_LOCALE, plain_spaces=channel is Channel.SMS))
+        with localcontext(ARITHMETIC):
+            rendered = {field: self._fill(name, variables) for field, name in files.items()}
         if clash := sorted(rendered.keys() & (content.model_extra or {}).keys()):
             raise InvalidRequest(f"content.{clash[0]}", "comes from the template too")
         return rendered | (content.model_extra or {})
 
     def variables_of(self, template: str | None) -> set[str] | None:
         """What any file of this template, or of any template, reads. None if that is unknown."""
-        every = {name for name in self._jinja.list_templates() if name.endswith((".txt", ".html"))}
-        waiting = {name for name in every if template is None or name.startswith(f"{template}/")}
+        every = {name for name in self._jinja.list_templates() if _is_source(name)}
+        own = {name for name in every if template is None or name.startswith(f"{template}/")}
+        waiting = {name for name in own if name.endswith((".txt", ".html"))}
         variables: set[str] = set()
         seen: set[str] = set()
         while waiting:
@@ -77,11 +69,9 @@ class Templates:
     def _find_files(self, channel: Channel, template: str, tag: str | None) -> dict[str, str]:
         if self._folder is None:
             raise InvalidRequest("content.template", "the settings name no templates folder")
-        parts = tag.replace("_", "-").split("-") if tag else []
-        locales = ["-".join(parts[:count]) for count in range(len(parts), 0, -1)]
         base = self._folder / template
-        on_disk = {path.name.lower().replace("_", "-"): path.name for path in base.glob("*/")}
-        for locale in [*(on_disk[one.lower()] for one in locales if one.lower() in on_disk), ""]:
+        locales = nearest_folder_first(tag, [path.name for path in base.glob("*/")]) if tag else []
+        for locale in [*locales, ""]:
             files = {
                 field: Path(template, locale, name).as_posix()
                 for field, name in _FILES.get(channel, {}).items()
@@ -92,9 +82,10 @@ class Templates:
         raise InvalidRequest("content.template", f"{template} has no files for {channel}")
 
     def _fill(self, name: str, variables: dict[str, Any]) -> str:
+        jinja = self._html_jinja if name.endswith(".html") else self._jinja
         try:
             pieces, size = [], 0
-            for piece in self._jinja.get_template(name).generate(variables):
+            for piece in jinja.get_template(name).generate(variables):
                 pieces.append(piece)
                 if (size := size + len(piece)) > MAX_REQUEST_BYTES:
                     raise InvalidRequest("content", f"{name} renders past the size limit")
@@ -102,6 +93,13 @@ class Templates:
             # The name that an object lacks may be a variable's value, as in `plans[email]`.
             said = scrub(str(error), variables) if " has no " in str(error) else error
             raise InvalidRequest("content.variables", f"{name}: {said}") from None
+        except Unreadable as error:
+            if error.variable:
+                field, problem = f"content.variables.{error.variable[:60]}", error.problem
+                raise InvalidRequest(field, f"{problem} ({name})") from None
+            raise InvalidRequest("content.variables", f"{name}: a value {error.problem}") from None
+        except Misused as error:
+            raise InvalidRequest("content.template", f"{name}: {error}") from None
         except TemplateSyntaxError as error:
             problem = f"{error.name}, line {error.lineno}: {error.message}"
             raise InvalidRequest("content.template", problem) from None
@@ -112,11 +110,5 @@ class Templates:
         return "".join(pieces)
 
 
-def _without_nulls(value: Any) -> Any:
-    """A null is a missing variable, and must not reach a customer as the word None."""
-    if isinstance(value, dict):
-        return {name: _without_nulls(item) for name, item in value.items() if item is not None}
-    if isinstance(value, list):
-        missing = StrictUndefined(hint="a list holds null")
-        return [missing if item is None else _without_nulls(item) for item in value]
-    return value
+def _is_source(name: str) -> bool:
+    return name.endswith((".txt", ".html", ".htm", ".j2", ".jinja", ".jinja2"))

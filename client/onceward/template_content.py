@@ -1,10 +1,24 @@
 """Content that a worker renders from a template."""
 
-from typing import Annotated
+import math
+import re
+from collections.abc import Mapping
+from datetime import date
+from decimal import Decimal
+from typing import Annotated, Any
+from uuid import UUID
 
-from pydantic import ConfigDict, StringConstraints
+from pydantic import ConfigDict, Field, field_validator
 
-from onceward.fields import Json, Strict
+from onceward.fields import MAX_NESTING, Json, Strict
+
+_NAME = "[A-Za-z0-9][A-Za-z0-9_-]{0,99}"
+_LOCALE = re.compile(
+    r"(?P<tag>[A-Za-z]{2,3}([_-][A-Za-z0-9]{1,8}){0,8})"
+    r"(\.[A-Za-z0-9_-]{1,20})?(@(?P<modifier>[A-Za-z]{1,20}))?"  # as in en_US.UTF-8 or sr_RS@latin
+)
+_SCRIPTS = {"latin": "Latn", "cyrillic": "Cyrl"}
+_MOST_DIGITS = 100
 
 
 class TemplateContent(Strict):
@@ -12,9 +26,48 @@ class TemplateContent(Strict):
 
     model_config = ConfigDict(extra="allow")
 
-    template: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,99}$")]
-    locale: (
-        Annotated[str, StringConstraints(pattern=r"^[A-Za-z]{2,3}([_-][A-Za-z0-9]{2,8}){0,2}$")]
-        | None
-    ) = None
+    template: Annotated[str, Field(json_schema_extra={"pattern": f"^{_NAME}$"})]
+    locale: str | None = Field(None, description="A language tag, such as fr-CA")
     variables: Json = {}
+
+    @field_validator("template")
+    @classmethod
+    def _names_a_folder(cls, template: str) -> str:
+        if not re.fullmatch(_NAME, template):
+            raise ValueError(
+                "must be the name of a template's folder: up to 100 letters, digits, - and _,"
+                " starting with a letter or a digit"
+            )
+        return template
+
+    @field_validator("locale")
+    @classmethod
+    def _is_a_language_tag(cls, locale: str) -> str:
+        if not (found := _LOCALE.fullmatch(locale.strip())):
+            raise ValueError("must be one language tag, such as de, fr-CA or zh-Hant")
+        if found["tag"] == locale:
+            return locale  # as it was written, since a repeat of the key is compared with it
+        language, *others = re.split("[_-]", found["tag"])
+        return "-".join(filter(None, [language, _SCRIPTS.get(found["modifier"]), *others]))
+
+    @field_validator("variables", mode="before")
+    @classmethod
+    def _as_json(cls, variables: Any) -> Any:
+        return _json_value(variables)
+
+
+def _json_value(value: Any, depth: int = 0) -> Any:
+    """A `Decimal`, `date`, `datetime` or `UUID` becomes text, which keeps every digit."""
+    if isinstance(value, str) or depth > MAX_NESTING:  # `Json` refuses what is nested deeper
+        return value
+    if isinstance(value, Mapping):
+        return {name: _json_value(item, depth + 1) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json_value(item, depth + 1) for item in value]
+    if isinstance(value, float | Decimal) and not math.isfinite(value):
+        raise ValueError("holds a number that is infinite or NaN")
+    if isinstance(value, Decimal):
+        return f"{value:f}" if abs(value.adjusted()) < _MOST_DIGITS else str(value)
+    if isinstance(value, date):
+        return value.isoformat()
+    return str(value) if isinstance(value, UUID) else value

@@ -50,7 +50,7 @@ async def test_the_python_examples_and_the_statement_run_each_send_once(world):
     assert texts["+12025550123"].startswith("Your Example Bank code is ")
     assert texts["sam@example.com"] == "We have payment p-1001."
     assert texts["accounts@example.com"].startswith("Dear O'Neil & Sons,")
-    assert texts["zoe@example.com"].endswith("Votre solde est de 310,25 $.")
+    assert texts["zoe@example.com"].endswith("Votre solde est de 310,25\xa0$.")
     assert texts["+12025550144"] == "Ana D’Souza, your 2027-01 statement is ready."
 
 
