@@ -1,6 +1,8 @@
 """The workers' own checks, made before anything is submitted, as far as the settings allow."""
 
-from contextlib import suppress
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,14 +16,17 @@ from activities.admission.prepare import (
 )
 from activities.admission.templates import Templates
 from activities.recipients.addresses import mailbox, phone_number
-from activities.settings.file import load_settings, require_settings
+from activities.settings.file import find_settings, load_settings, require_settings
 from activities.settings.loaded import BadSettings, LoadedSettings
+from activities.settings.model import Settings
 from activities.unsubscribe.links import PATH, Link
 from onceward import Channel, Request
 from onceward.bulk import as_json
 
 # Only the workers' settings say whether a purpose has a topic, so a template may use the link.
 _UNKNOWN_LINK = Link(f"https://gateway.example{PATH}/{'0' * 64}")
+_WORKERS_SECTIONS = ("gateway", "providers", "purposes", "senders", "templates")
+_SECRET_NOT_AT_HAND = re.compile(r"[^\n]+: (the environment variable \S+ is not set|cannot read )")
 
 
 @dataclass(frozen=True)
@@ -82,9 +87,30 @@ class RequestChecker:
         return request.model_copy(update={"to": to})
 
 
+def require_sound_settings(config: Path | None) -> None:
+    """For a dry run. Having no file, or lacking a secret that it names, is not a fault."""
+    if not (path := find_settings(config)):
+        return
+    load_settings(path, only=())
+    for section in Settings.model_fields:  # one by one, so that a missing secret hides no fault
+        with _unless_a_secret_is_missing():
+            load_settings(path, [section])
+    with _unless_a_secret_is_missing():
+        LoadedSettings(load_settings(path, _WORKERS_SECTIONS))
+
+
+@contextmanager
+def _unless_a_secret_is_missing() -> Iterator[None]:
+    try:
+        yield
+    except BadSettings as error:
+        if not _SECRET_NOT_AT_HAND.match(str(error)):
+            raise
+
+
 def _workers_configuration(config: Path | None) -> LoadedSettings:
     path = require_settings(config)
-    settings = load_settings(path, ["gateway", "providers", "purposes", "senders", "templates"])
+    settings = load_settings(path, _WORKERS_SECTIONS)
     if not settings.senders:  # a caller's file, which holds only the key
         raise BadSettings(f"{path} has no senders")
     return LoadedSettings(settings)

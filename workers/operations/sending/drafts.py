@@ -99,6 +99,21 @@ def joined(draft: Draft, options: Draft) -> Draft:
     return _over(draft, options)
 
 
+def without_empty(row: Draft) -> tuple[Draft, list[str]]:
+    """A row less its empty fields and variables, and the names of those variables."""
+    row, empty = _filled(row), []
+    if isinstance(content := row.get("content"), dict):
+        content = row["content"] = _filled(content)
+        if isinstance(variables := content.get("variables"), dict):
+            content["variables"] = _filled(variables)
+            empty = [name for name in variables if name not in content["variables"]]
+    return row, empty
+
+
+def _filled(fields: Draft) -> Draft:
+    return {name: one for name, one in fields.items() if not isinstance(one, str) or one.strip()}
+
+
 def with_defaults(row: Draft, defaults: Draft) -> Draft:
     """The row wins. In a file of several channels, `--subject` is only for those that have one."""
     channel, content = row.get("channel"), defaults.get("content")

@@ -1,16 +1,20 @@
 """Submits a file of requests, or rehearses that, and accounts for every row."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from activities.admission.prepare import normalised
+from activities.recipients.zones import time_zone
 from onceward import Client, InvalidRequest, KeyConflict, Request, Result, Verdict
 from onceward.bulk import SeenKeys
+from workers.operations.sending.cells import csv_draft
 from workers.operations.sending.checks import CheckedRequest, RequestChecker
-from workers.operations.sending.columns import CsvColumns
-from workers.operations.sending.drafts import Draft, with_defaults
+from workers.operations.sending.drafts import Draft, with_defaults, without_empty
+from workers.operations.sending.headings import read_headings
 from workers.operations.sending.keys import KeyPattern
 from workers.operations.sending.report import FileReport
 from workers.operations.sending.rows import BadFile, RowReader
@@ -26,6 +30,8 @@ class RequestFile:
     defaults: Draft
     encoding: str = "utf-8"
     ignored: Sequence[str] = ()
+    mapped: Mapping[str, str] = field(default_factory=dict)
+    """For a field or variable, the heading of its column."""
 
 
 class FileRun:
@@ -34,7 +40,7 @@ class FileRun:
     def __init__(
         self, rows: RowReader, given: RequestFile, checker: RequestChecker, report: FileReport
     ) -> None:
-        self._found, self._to_draft = _reading(rows, given, checker)
+        self._found, self._to_draft = _reading(rows, given, checker, report)
         self._defaults, self._checker, self._report = given.defaults, checker, report
 
     def good_rows(self, on_row: Callable[[], None]) -> GoodRows:
@@ -45,12 +51,24 @@ class FileRun:
                 self._report.add(line, Verdict.INVALID, row)
                 continue
             try:
-                request = Request.read(with_defaults(self._to_draft(row), self._defaults))
+                request = self._request(self._to_draft(row))
                 checked = self._checker.check(request)
             except InvalidRequest as error:
                 self._report.add(line, Verdict.INVALID, error)
             else:
                 yield line, request, checked
+
+    def _request(self, row: Draft) -> Request:
+        """CSV and JSON Lines meet here, so that both have one rule for an empty value."""
+        row, empty_variables = without_empty(row)
+        draft = with_defaults(row, self._defaults)
+        if not self._checker.templates:  # only a template can say that it does without one
+            for name in empty_variables:
+                if name not in draft["content"]["variables"]:
+                    raise InvalidRequest(f"content.variables.{name[:60]}", "is empty")
+        if isinstance(zone := draft.get("timezone"), str):
+            draft["timezone"] = normalised("timezone", time_zone, zone)
+        return Request.read(draft)
 
 
 async def submit_rows(rows: GoodRows, client: Client, concurrency: int, report: FileReport) -> None:
@@ -83,12 +101,17 @@ async def rehearse_rows(rows: GoodRows, report: FileReport) -> None:
 
 
 def _reading(
-    rows: RowReader, given: RequestFile, checker: RequestChecker
+    rows: RowReader, given: RequestFile, checker: RequestChecker, report: FileReport
 ) -> tuple[Iterator[tuple[int, Any]], Callable[[Any], Draft]]:
     key = KeyPattern(given.defaults["key"]) if "key" in given.defaults else None
-    if rows.heading:
-        columns = CsvColumns(rows.heading, given.defaults, key, given.ignored, checker.templates)
-        return rows.records(), columns.draft
-    if given.ignored:
-        raise BadFile("--ignore is for the columns of a CSV file")
-    return rows.objects(), key.applied_to if key else dict
+    if not rows.heading:
+        if given.ignored or given.mapped:
+            raise BadFile("--column and --ignore are for the columns of a CSV file")
+        return rows.objects(), key.applied_to if key else dict
+    columns = read_headings(
+        rows.heading, given.defaults, key, given.mapped, given.ignored, checker.templates
+    )
+    report.ignored_columns = columns.ignored
+    if checker.templates:
+        checker.templates.from_csv = True
+    return rows.records(), partial(csv_draft, columns, key)

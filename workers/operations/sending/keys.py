@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from onceward import InvalidRequest, OncewardError
-from workers.operations.sending.drafts import present
+from workers.operations.sending.drafts import present, without_empty
 
 
 class KeyPattern:
@@ -28,9 +28,10 @@ class KeyPattern:
 
     def applied_to(self, request: dict[str, Any]) -> dict[str, Any]:
         """For JSON, whose columns are the request's own fields and then its variables."""
-        if request.get("key") is not None and "key" not in self.names:
+        if request.get("key") not in (None, "") and "key" not in self.names:
             raise InvalidRequest("key", "is in the row and in --key. Use {key} in it, or only one")
         match request:
             case {"content": {"variables": dict(variables)}}:
-                return request | {"key": self.fill(variables | present(**request))}
+                fields, _ = without_empty(request)
+                return request | {"key": self.fill(variables | present(**fields))}
         return request | {"key": self.fill(request)}

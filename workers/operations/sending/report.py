@@ -23,6 +23,7 @@ class FileReport:
         self.counts = dict.fromkeys(Verdict, 0)
         self.finished = False
         self.dry_run, self.not_checked = dry_run, not_checked
+        self.ignored_columns: list[str] = []
         self._problems: list[dict[str, Any]] = []
         self.channels: Counter[str] = Counter()
         self.samples: list[dict[str, Any]] = []
@@ -72,6 +73,7 @@ class FileReport:
             "rows": sum(self.counts.values()),
             **{verdict.value: count for verdict, count in self.counts.items()},
             "problems": sorted(self._problems, key=lambda problem: problem["line"]),
+            "ignored_columns": self.ignored_columns,
             "not_checked": self.not_checked,
         }
         if not self.dry_run:

@@ -22,6 +22,8 @@ _LONGEST_LINE = 8 * MAX_REQUEST_BYTES
 _DELIMITERS = ",;\t|"
 _UNDECODED = re.compile("[\x00\udc80-\udcff]")
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+_REPORT_FOOTER = re.compile(r"Copyright .* salesforce\.com|Confidential Information - Do Not", re.I)
+_LONGEST_FOOTER = 10
 
 
 class BadFile(OncewardError):
@@ -67,9 +69,25 @@ class RowReader:
                     yield self._line, error
 
     def records(self) -> Iterator[tuple[int, list[str] | InvalidRequest]]:
-        """With the line on which each begins."""
+        """With the line on which each begins. A Salesforce report's footer is left out."""
         assert self.heading
         width = len(self.heading.names)
+        lone_cells: list[tuple[int, list[str]]] = []
+        for line, cells in self._cells():
+            is_lone = isinstance(cells, list) and len(cells) == 1 < width
+            if not is_lone or len(lone_cells) == _LONGEST_FOOTER:
+                yield from ((at, self._checked(lone, width)) for at, lone in lone_cells)
+                lone_cells.clear()
+            if isinstance(cells, InvalidRequest):
+                yield line, cells
+            elif is_lone:
+                lone_cells.append((line, cells))
+            else:
+                yield line, self._checked(cells, width)
+        if not any(_REPORT_FOOTER.match(cell) for _, (cell,) in lone_cells):
+            yield from ((at, self._checked(lone, width)) for at, lone in lone_cells)
+
+    def _cells(self) -> Iterator[tuple[int, list[str] | InvalidRequest]]:
         reader = self._reader(self._lines)
         while True:
             line = self._line + 1
@@ -83,14 +101,15 @@ class RowReader:
                     raise BadFile(f"line {line} {problem}") from None
                 yield line, InvalidRequest("row", problem)
                 continue
-            if not (text := "".join(cells)):
-                continue
-            if len(cells) != width:
-                hint = f". Quote a cell that holds {self._delimiter!r}" * (len(cells) > width)
-                problem = f"has {len(cells)} cells, and the heading has {width}{hint}"
-                yield line, InvalidRequest("row", problem)
-            else:
-                yield line, self._undecoded(text) or cells
+            if any(cells):
+                yield line, cells
+
+    def _checked(self, cells: list[str], width: int) -> list[str] | InvalidRequest:
+        if len(cells) != width:
+            hint = f". Quote a cell that holds {self._delimiter!r}" * (len(cells) > width)
+            problem = f"has {len(cells)} cells, and the heading has {width}{hint}"
+            return InvalidRequest("row", problem)
+        return self._undecoded("".join(cells)) or cells
 
     def _read_heading(self, first: str) -> None:
         if error := self._undecoded(first):

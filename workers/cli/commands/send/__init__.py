@@ -10,6 +10,7 @@ from workers.cli.commands.send.single import preview_one, read_request, send_one
 from workers.cli.options import Config, Json
 from workers.cli.running import async_command, new_app
 from workers.operations.sending import drafts
+from workers.operations.sending.checks import require_sound_settings
 from workers.operations.sending.files import RequestFile
 
 app = new_app()
@@ -61,7 +62,12 @@ async def send(
         bool, typer.Option("--require-approval", help="Park it until an operator approves")
     ] = False,
     wait: Annotated[float, _option("For the outcome [30]", "SECONDS", min=0, max=86400)] = 30,
-    ignore: Annotated[list[str] | None, _option("Leave out this CSV column", "COLUMN")] = None,
+    column: Annotated[
+        list[str] | None, _option("Read a field or variable from a CSV column", "NAME=HEADING")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, _option("Leave out this CSV column; '*' for all unused", "HEADING")
+    ] = None,
     encoding: Annotated[str, _option("Of --file [utf-8]", "NAME")] = "utf-8",
     concurrency: Annotated[int, _option("Starts at a time [50]", "N", min=1, max=1000)] = 50,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and preview only")] = False,
@@ -75,6 +81,10 @@ async def send(
     """
     if file and request:
         raise typer.BadParameter("give a JSON request or --file, not both")
+    if (column or ignore) and not file:
+        raise typer.BadParameter("--column and --ignore go with --file")
+    if dry_run:
+        require_sound_settings(config)
 
     message = drafts.present(
         subject=subject,
@@ -111,7 +121,8 @@ async def send(
         require_approval=require_approval or None,
     )
     if file:
-        given = RequestFile(file, options, encoding, ignore or ())
+        mapped = drafts.named_values("--column", column or ())
+        given = RequestFile(file, options, encoding, ignore or (), mapped)
         raise typer.Exit(
             await send_file(given, config, dry_run=dry_run, concurrency=concurrency, json=json)
         )

@@ -64,6 +64,8 @@ def _summary_rows(report: FileReport) -> list[tuple[str, str]]:
     rows = [("rows", f"{sum(report.counts.values()):,}")]
     rows += [(verdict.value, f"{count:,}") for verdict, count in report.counts.items()]
     rows[2:2] = [(f"  {channel}", f"{count:,}") for channel, count in report.channels.items()]
+    if report.ignored_columns:
+        rows.append(("columns left out", ", ".join(report.ignored_columns)))
     if report.past_deadline:
         rows.append(("past expires_at", f"{report.past_deadline:,}, which would expire unsent"))
     for encoding, count in report.messages.items():
