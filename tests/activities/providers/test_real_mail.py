@@ -10,14 +10,17 @@ from email.utils import getaddresses
 import icalendar
 import pytest
 
+from activities.admission.prepare import prepare
 from activities.providers.contract import LookupFailed
-from activities.providers.shared import mail
 from activities.providers.shared.body import Body, Encoding
+from activities.sending.options import options_for
 from onceward.content import Attachment
 from onceward.record import Outcome
 from tests.support.benches import bench_for
+from tests.support.claims import spec
 from tests.support.emails import refused_field, sent_letter
 from tests.support.mailpit import mailpit_server
+from tests.support.preparing import config_of, request_of
 from workers.sandbox.faults import Fault
 
 KINDS = ["sendgrid", "postmark", "ses", "mailgun", "resend", "smtp"]
@@ -107,7 +110,7 @@ async def test_mailpit_reads_back_an_invitation_text_files_names_and_a_long_head
             (await api.get(f"{url}/part/{one['PartID']}")).content for one in shown["Attachments"]
         ]
     (to,) = shown["To"]
-    assert to["Name"].replace("\u200c", "") == name.replace("\u200c", "")
+    assert to["Name"] == name
     assert headers["References"] == [REFERENCES]
     assert max(map(len, raw.splitlines())) <= 998
     assert files == [INVITATION.data, TABLE.data, large.data]
@@ -152,11 +155,18 @@ async def test_a_name_with_a_comma_or_semicolon_stays_one_recipient(kind):
     assert [name for name, _ in getaddresses(copies)] == names
 
 
-def test_an_address_that_would_break_a_logs_query_is_not_called_absent(monkeypatch):
-    quoted = replace(mail.mailbox("a@example.com"), email='"taro..yamada"@example.com')
-    monkeypatch.setattr(mail, "mailbox", lambda _: quoted)
-    with pytest.raises(LookupFailed):
-        mail.spellings(quoted.email)
+@pytest.mark.parametrize("kind", KINDS)
+async def test_an_address_with_quotes_is_sent_and_never_wrongly_absent(kind):
+    async with bench_for(kind) as bench:
+        message = replace(bench.message(), to=bench.adapter.normalise('"taro..yamada"@example.com'))
+        bench.adapter.check(message)
+        assert (await bench.adapter.send(message)).outcome is Outcome.ACCEPTED
+        assert bench.sandbox.received[0].to == '"taro..yamada"@example.com'
+        if kind in ("postmark", "resend"):
+            assert [one.reference for one in await bench.search(message)] == [message.reference]
+        else:
+            with pytest.raises(LookupFailed):
+                await bench.search(message)
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 57, 58_367, 58_368, 58_369, 200_000])
@@ -190,3 +200,23 @@ async def test_an_upload_may_outlast_the_providers_timeout(kind):
         adapter = bench.adapter_with(timeout=0.2)
         assert (await adapter.with_timeout(60).send(bench.message())).outcome is Outcome.ACCEPTED
         assert adapter.settings.timeout == 0.2
+
+
+def test_a_call_is_given_time_for_its_files_in_the_claim_too():
+    config = config_of(
+        {"mail": "sendgrid"}, {"shop": {"providers": "mail", "from": "a@shop.example"}}
+    )
+
+    def timeouts(*files):
+        prepared = prepare(request_of({"subject": "Hi", "text": "Hi"}), config)
+        content = prepared.request.content.model_copy(update={"attachments": list(files)})
+        prepared = replace(
+            prepared, request=prepared.request.model_copy(update={"content": content})
+        )
+        (option,) = options_for(prepared, spec(), config)
+        claim = option.for_claim("to", frozenset(), busy=False, answers_ping=None)
+        return option.adapter.settings.timeout, claim.timeout / 1000
+
+    assert timeouts() == timeouts(TABLE) == (10, 10)
+    assert timeouts(Attachment.of("a.pdf", bytes(3 * 1024 * 1024))) == (22, 22)
+    assert timeouts(Attachment(filename="a.pdf", uri="s3://bucket/a.pdf")) == (110, 110)
