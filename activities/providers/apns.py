@@ -117,8 +117,8 @@ class Apns(HttpAdapter[ApnsSettings, PushContent]):
         # Nothing is awaited here, so concurrent sends cannot each make a token.
         if abs((now := int(time.time())) - self._issued_at) >= seconds:
             claims = {"iss": self.settings.team_id, "iat": now}
-            key = self.settings.key.get_secret_value()
-            self._token = jwt.encode(claims, key, "ES256", {"kid": self.settings.key_id})
+            key = jwt.Key.load(self.settings.key.get_secret_value(), "ES256")
+            self._token = jwt.encode(claims, key, headers={"kid": self.settings.key_id})
             self._issued_at = now
 
 

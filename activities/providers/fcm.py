@@ -63,7 +63,7 @@ class _ServiceAccount:
     project_id: str
     email: str
     key_id: str
-    key: rsa.RSAPrivateKey
+    key: jwt.Key
 
 
 class Fcm(HttpAdapter[FcmSettings, PushContent]):
@@ -182,7 +182,7 @@ class Fcm(HttpAdapter[FcmSettings, PushContent]):
             "iat": now,
             "exp": now + 3600,
         }
-        assertion = jwt.encode(claims, account.key, "RS256", {"kid": account.key_id})
+        assertion = jwt.encode(claims, account.key, headers={"kid": account.key_id})
         form = {"grant_type": GRANT_TYPE, "assertion": assertion}
         try:
             response = await self.exchange(
@@ -201,9 +201,8 @@ def _service_account(text: SecretStr) -> _ServiceAccount:
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         file = json.loads(text.get_secret_value())
         if isinstance(key := push.private_key(file["private_key"]), rsa.RSAPrivateKey):
-            return _ServiceAccount(
-                file["project_id"], file["client_email"], file["private_key_id"], key
-            )
+            names = file["project_id"], file["client_email"], file["private_key_id"]
+            return _ServiceAccount(*names, jwt.Key.load(key, "RS256"))
     raise ValueError("is not the text of a service account's JSON key file")
 
 

@@ -90,7 +90,7 @@ class Transport:
     def _tls(self) -> ssl.SSLContext:
         """Trusts the same authorities as a pool: the system's, or those in SSL_CERT_FILE."""
         context = ssl.create_default_context()
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # on from Python 3.13, but not in a pool
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # a pool does not ask for it
         return context
 
 

@@ -90,8 +90,7 @@ class ApnsImitation(Imitation):
         try:
             decoded = jwt.decode_complete(
                 token,
-                self._key.public_key(),
-                ["ES256"],
+                jwt.Key.load(self._key.public_key(), "ES256"),
                 issuer=_TEAM_ID,
                 options={"require": ["iat"]},
             )

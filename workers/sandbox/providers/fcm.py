@@ -74,8 +74,7 @@ class FcmImitation(Imitation):
         try:
             claims = jwt.decode(
                 form.get("assertion", ""),
-                _key().public_key(),
-                ["RS256"],
+                jwt.Key.load(_key().public_key(), "RS256"),
                 audience=GOOGLE_TOKEN_URL,
                 issuer=_EMAIL,
                 options={"require": ["iat", "exp"]},
