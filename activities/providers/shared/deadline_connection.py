@@ -12,7 +12,7 @@ _TIMER_SLACK_SECONDS = 0.01  # a timer can fire slightly early
 
 
 class TooLate(httpx.ConnectError):
-    """The deadline passed before any of the request was written."""
+    """The deadline passed before the whole request was written."""
 
 
 class DeadlineConnection(httpx.AsyncBaseTransport):

@@ -16,6 +16,7 @@ from activities.providers.contract import ProviderSettings
 from activities.providers.shared.connection_pool import ConnectionPool
 from activities.providers.shared.deadline_connection import DeadlineConnection
 from activities.providers.shared.proxies import proxy_for
+from activities.providers.shared.upload import Upload, is_streamed
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
 DEADLINE = "onceward_deadline"
@@ -53,7 +54,7 @@ class Transport:
     async def exchange(self, request: httpx.Request, give_up_at: float) -> Response:
         """`give_up_at` is on the event loop's clock.
 
-        `httpx.ConnectError` and `httpx.ConnectTimeout` mean that nothing was written.
+        `httpx.ConnectError` and `httpx.ConnectTimeout` mean that no whole request was written.
         """
         request.headers.setdefault("user-agent", "onceward")
         request.extensions["timeout"] = httpx.Timeout(None).as_dict()
@@ -61,7 +62,8 @@ class Transport:
         # An upload is given longer, and on its own connection it delays no other call.
         deadline, timeout = request.extensions.get(DEADLINE, math.inf), self._settings.timeout
         allowed = give_up_at - asyncio.get_running_loop().time()
-        is_upload = allowed > timeout + 1
+        upload = Upload(request, deadline) if is_streamed(request) else None
+        is_upload = upload or allowed > timeout + 1
         if not is_upload and deadline - time.time() > timeout + _DEADLINE_MARGIN_SECONDS:
             return await _exchange(self._pool_for(request.url), request, give_up_at)
         connect_seconds = min(allowed, timeout) / 2
@@ -72,7 +74,12 @@ class Transport:
             self._tls,
             http2_only=self._http2_only,
         ) as connection:
-            return await _exchange(connection, request, give_up_at)
+            try:
+                return await _exchange(connection, request, give_up_at)
+            except (TimeoutError, httpx.ReadError):
+                if upload:
+                    upload.raise_if_unfinished()
+                raise
 
     async def close(self) -> None:
         while self._pools:
