@@ -1,5 +1,6 @@
 """The providers through which one message could go out."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,9 +104,10 @@ def _sender_in_holds(prepared: Prepared, config: LoadedSettings) -> str:
     content, parts = prepared.request.content, [prepared.sender]
     address = content.from_address if isinstance(content, EmailContent) else None
     if address and not is_same_address(address, config.settings.senders[prepared.sender].from_):
+        # A helpdesk puts a ticket's number after a plus, which would make a breaker for each mail.
+        email = re.sub(r'\+[^@"]*', "", mailbox(address).email)
         # A hold's id is stored plain, and the address may be a person's.
-        hashed = config.address_hashes(Channel.EMAIL, address)[0]
-        parts += [mailbox(address).email.rpartition("@")[2], hashed[-8:]]
+        parts += [email.rpartition("@")[2], config.address_hashes(Channel.EMAIL, email)[0][-8:]]
     if isinstance(content, EmailContent | SmsContent) and content.provider_template:
         parts += ["template", content.provider_template.name]
     return "/".join(parts)

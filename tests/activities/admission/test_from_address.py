@@ -2,8 +2,10 @@ import pytest
 
 from activities.admission.prepare import prepare, prepare_admitted
 from activities.providers.contract import Report
+from activities.sending.options import options_for
 from onceward import InvalidRequest
 from tests.support.benches import bench_for
+from tests.support.claims import spec
 from tests.support.preparing import config_of, message_through, request_of
 from workers.sandbox.faults import Fault, Rule
 from workers.sandbox.imitation import Refusal
@@ -121,3 +123,13 @@ async def test_a_from_that_the_provider_refuses_holds_only_its_own_mail(world):
     assert "new" not in still_open
     unverified.clear()
     await world.reaches(refused[0], "accepted")
+
+
+def test_addresses_that_differ_only_after_a_plus_share_their_breakers():
+    def breakers(address):
+        (option,) = options_for(prepared(address), spec(), config())
+        return option.breakers
+
+    assert breakers("hello+1@shop.example") == breakers("Ticket <hello+2@shop.example>")
+    assert breakers("hello+1@shop.example") != breakers("hello@shop.example")
+    assert breakers("hello+1@shop.example") != breakers("help+1@shop.example")
