@@ -37,7 +37,7 @@ from activities.providers.contract import (
     Webhook,
 )
 from activities.providers.http import HttpAdapter, NotSent, Response, by_status
-from activities.providers.shared import mail, media_types, sns
+from activities.providers.shared import mail, media_types, mime, sns
 from activities.providers.shared.body import Body, Encoding
 from activities.recipients.addresses import mailbox
 from activities.setting_types import BaseUrl, Duration, Plain, Rate, Secret, Secrets
@@ -142,28 +142,36 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
                 "content.provider_template.variables",
                 f"Amazon SES takes {_LONGEST_TEMPLATE_DATA:,} characters of JSON at most",
             )
-        headers = mail.extra_headers(message.content)
-        if len(headers) > 15:
-            raise InvalidRequest(
-                "content.headers", "Amazon SES takes 15 at most, and unsubscribe_url counts as two"
-            )
-        if not all(value.isascii() and value.isprintable() for value in headers.values()):
-            raise InvalidRequest("content.headers", "Amazon SES takes only printable ASCII")
-        for name, value in headers.items():
-            if len(name) + len(value) > _LONGEST_HEADER:
-                problem = f"Amazon SES takes {_LONGEST_HEADER} characters at most, with the name"
-                raise InvalidRequest(f"content.headers.{name}", problem)
-        for file in message.content.attachments:
-            if media_types.lacks_charset(media_type := media_types.guessed(file)):
-                media_type += media_types.UTF_8
-            if max(len(file.content_id or ""), len(media_type)) > 78:
-                raise InvalidRequest(
-                    "content.attachments",
-                    "Amazon SES takes a content_id or content_type of 78 characters at most",
-                )
+        if problem := _beyond_the_fields(message.content):
+            if template:
+                raise problem
+            mime.require_ascii_labels(message.content)
 
     async def build(self, message: Message[EmailContent]) -> httpx.Request:
         content, body = message.content, Body(Encoding.BASE64)
+        fields = mail.present(
+            FromEmailAddress=_encoded([message.from_])[0],
+            Destination=mail.present(
+                ToAddresses=_encoded([message.to]),
+                CcAddresses=_encoded(content.cc),
+                BccAddresses=_encoded(content.bcc),
+            ),
+            EmailTags=mail.name_value_pairs(mail.tags_as_labels(content) | mail.labels(message)),
+            ConfigurationSetName=self.settings.configuration_set,
+        )
+        if _beyond_the_fields(content):
+            raw = Body(Encoding.BASE64_LINES)
+            raw.around(await mime.render(message, raw))
+            fields["Content"] = {"Raw": {"Data": body.stand_in(raw)}}
+        else:
+            fields |= mail.present(
+                ReplyToAddresses=_encoded([content.reply_to]),
+                Content=await self._content_in_fields(content, body),
+            )
+        body.around(json.dumps(fields).encode())
+        return await self._signed_request("POST", "/outbound-emails", body)
+
+    async def _content_in_fields(self, content: EmailContent, body: Body) -> dict[str, Any]:
         parts = mail.present(
             Subject=_text(content.subject),
             Body=mail.present(Text=_text(content.text), Html=_text(content.html)),
@@ -184,20 +192,7 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
             name = self.settings.templates[template.name]
             parts["TemplateArn" if name.startswith("arn:") else "TemplateName"] = name
             parts["TemplateData"] = _template_data(template)
-        fields = mail.present(
-            FromEmailAddress=_encoded([message.from_])[0],
-            Destination=mail.present(
-                ToAddresses=_encoded([message.to]),
-                CcAddresses=_encoded(content.cc),
-                BccAddresses=_encoded(content.bcc),
-            ),
-            ReplyToAddresses=_encoded([content.reply_to]),
-            Content={"Template" if template else "Simple": parts},
-            EmailTags=mail.name_value_pairs(mail.tags_as_labels(content) | mail.labels(message)),
-            ConfigurationSetName=self.settings.configuration_set,
-        )
-        body.around(json.dumps(fields).encode())
-        return await self._signed_request("POST", "/outbound-emails", body)
+        return {"Template" if template else "Simple": parts}
 
     def judge(self, response: Response, message: Message[EmailContent]) -> Answer:
         message_id = response.data.get("MessageId")
@@ -353,6 +348,25 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
         if not (credentials := self._session().get_credentials()):
             raise NoCredentialsError
         return credentials.get_frozen_credentials()  # renews a role's, shortly before they expire
+
+
+def _beyond_the_fields(content: EmailContent) -> InvalidRequest | None:
+    """What the API's own fields cannot hold. Such a mail goes as MIME, unless it is a template."""
+    takes, headers = "beside a template, Amazon SES takes", mail.extra_headers(content)
+    if len(headers) > 15:
+        problem = f"{takes} 15 at most, and unsubscribe_url counts as two"
+        return InvalidRequest("content.headers", problem)
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()) or len(name + value) > _LONGEST_HEADER:
+            problem = f"{takes} {_LONGEST_HEADER} printable ASCII characters, with the name"
+            return InvalidRequest(f"content.headers.{name}", problem)
+    for file in content.attachments:
+        if media_types.lacks_charset(media_type := media_types.guessed(file)):
+            media_type += media_types.UTF_8
+        if max(len(file.content_id or ""), len(media_type)) > 78:
+            problem = f"{takes} a content_id or content_type of 78 characters at most"
+            return InvalidRequest("content.attachments", problem)
+    return None
 
 
 def _text(text: str | None) -> dict[str, str] | None:

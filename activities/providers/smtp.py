@@ -5,14 +5,13 @@ import re
 import time
 
 from activities.providers.contract import Adapter, Answer, Capabilities, Diagnosis, Message, Scope
-from activities.providers.shared import mail
+from activities.providers.shared import mail, mime
 from activities.providers.shared.smtp_relay import Relay
 from activities.providers.shared.smtp_replies import FAILURES, Stage, judge_failure
 from activities.providers.shared.smtp_settings import SmtpSettings
 from activities.providers.shared.smtp_transaction import PAST_DEADLINE, Transaction
 from activities.recipients.addresses import mailbox
 from onceward.content import Channel, EmailContent
-from onceward.errors import InvalidRequest
 from onceward.record import Outcome
 
 
@@ -28,10 +27,7 @@ class Smtp(Adapter[SmtpSettings, EmailContent]):
         self._relay = Relay(settings)
 
     def check(self, message: Message[EmailContent]) -> None:
-        for attachment in message.content.attachments:
-            if not f"{attachment.content_type}{attachment.content_id}".isascii():
-                problem = "content_type and content_id must be ASCII"
-                raise InvalidRequest("content.attachments", problem)
+        mime.require_ascii_labels(message.content)
 
     def route(self, message: Message[EmailContent]) -> str:
         return mailbox(message.to).email.rpartition("@")[2]

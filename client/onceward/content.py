@@ -6,8 +6,8 @@ from enum import StrEnum
 from typing import Annotated, Any, Self
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
+    ConfigDict,
     Field,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
@@ -38,8 +38,7 @@ _RESERVED_HEADER = re.compile(
     re.IGNORECASE,
 )
 
-# A line of a mail may have 998 characters, and a header can be folded only before a space.
-_LONGEST_HEADER_WORD = 900
+_LONGEST_MAIL_LINE = 998
 
 
 @dataclass(frozen=True)
@@ -56,9 +55,15 @@ class _Matching:
         )
 
 
-def _can_be_folded(value: str) -> str:
-    if any(len(word) > _LONGEST_HEADER_WORD for word in re.findall(r"[ \t]*[^ \t]+", value)):
-        raise ValueError(f"has more than {_LONGEST_HEADER_WORD} characters without a space")
+def _foldable(name: str, value: str) -> str:
+    """A header that is too long for one line can be broken only before a space."""
+    room = _LONGEST_MAIL_LINE - len(f"{name}: ")
+    if len(value) <= room:
+        return value
+    if name.lower() in ("references", "in-reply-to"):  # a space between two ids changes nothing
+        value = value.replace("><", "> <")
+    if any(len(word) > room for word in re.findall(r"[ \t]*[^ \t]+", value)):
+        raise ValueError(f"{name} has more than {room} characters without a space")
     return value
 
 
@@ -83,7 +88,7 @@ HeaderName = Annotated[
         "must be a header's name: up to 76 ASCII characters, with no space or colon",
     ),
 ]
-HeaderValue = Annotated[str, line(8000), OneLine, AfterValidator(_can_be_folded)]
+HeaderValue = Annotated[str, line(8000), OneLine]
 HttpsUrl = Annotated[
     str,
     _Matching(
@@ -117,6 +122,8 @@ EventType = Annotated[
 
 class ProviderTemplate(Strict):
     """A template that is kept at the provider, which also fills it in."""
+
+    model_config = ConfigDict(allow_inf_nan=False)  # JSON would turn them into null
 
     name: TemplateName = Field(description="Each provider's settings give its id for this name")
     variables: Json = {}
@@ -153,13 +160,13 @@ class EmailContent(Strict):
 
     @field_validator("headers")
     @classmethod
-    def _no_reserved_header(cls, headers: dict[str, str]) -> dict[str, str]:
+    def _can_be_sent(cls, headers: dict[str, str]) -> dict[str, str]:
         for name in headers:
             if _RESERVED_HEADER.fullmatch(name):
                 raise ValueError(f"{name} is reserved")
         if len({name.lower() for name in headers}) < len(headers):
             raise ValueError("names one header twice")
-        return headers
+        return {name: _foldable(name, value) for name, value in headers.items()}
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

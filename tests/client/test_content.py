@@ -44,7 +44,12 @@ def test_a_field_that_is_not_used_is_no_part_of_the_identity(channel, content, i
             MAIL | {"headers": {"A b": "c"}},
             "content.headers.A b.*: must be a header's name.*",
         ),
-        ("email", MAIL | {"headers": {"A": "x" * 901}}, "content.headers.A: has more than 900 .*"),
+        ("email", MAIL | {"headers": {"A": "x" * 996}}, "content.headers: A has more than 995 .*"),
+        (
+            "sms",
+            {"provider_template": {"name": "a", "variables": {"due": [float("nan")]}}},
+            "content.provider_template.variables.*finite.*",
+        ),
         (
             "email",
             MAIL | {"unsubscribe_url": "http://a.example"},

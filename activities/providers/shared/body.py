@@ -41,7 +41,7 @@ def pieces(file: Attachment, encoding: Encoding) -> Iterator[bytes]:
 def size_of(file: Attachment, encoding: Encoding) -> int:
     length = len(text := _base64_of(file))
     if encoding is Encoding.RAW:
-        return len(text[-4:].rstrip("=")) * 3 // 4 + (length - 4) // 4 * 3
+        return length // 4 * 3 - text[-2:].count("=")
     return length if encoding is Encoding.BASE64 else length + 2 * -(-length // _LINE)
 
 
@@ -51,16 +51,29 @@ def _base64_of(file: Attachment) -> str:
     return file.content
 
 
+def _in_base64(stream: Iterator[bytes]) -> Iterator[bytes]:
+    left_over = b""
+    for piece in stream:
+        data = left_over + piece
+        whole = len(data) // 3 * 3
+        yield binascii.b2a_base64(data[:whole], newline=False)
+        left_over = data[whole:]
+    yield binascii.b2a_base64(left_over, newline=False)
+
+
 class Body:
-    """Get a `stand_in` for each file, write the body with those, and pass it to `around`."""
+    """Get a `stand_in` for each file, write the body with those, and pass it to `around`.
+
+    Another body can take a file's place. It is always written in base64.
+    """
 
     def __init__(self, encoding: Encoding) -> None:
         self._encoding = encoding
         self._mark = secrets.token_hex(16)  # random, so that no message's text can hold it
-        self._files: list[Attachment] = []
-        self._parts: list[bytes | Attachment] = []
+        self._files: list[Attachment | Body] = []
+        self._parts: list[bytes | Attachment | Body] = []
 
-    def stand_in(self, file: Attachment) -> str:
+    def stand_in(self, file: Attachment | Self) -> str:
         self._files.append(file)
         return f"{self._mark}{len(self._files) - 1:02}"
 
@@ -72,15 +85,19 @@ class Body:
         return self
 
     def __len__(self) -> int:
-        return sum(
-            len(part) if isinstance(part, bytes) else size_of(part, self._encoding)
-            for part in self._parts
-        )
+        return sum(map(self._size_of, self._parts))
+
+    def _size_of(self, part: "bytes | Attachment | Body") -> int:
+        if isinstance(part, bytes):
+            return len(part)
+        return (len(part) + 2) // 3 * 4 if isinstance(part, Body) else size_of(part, self._encoding)
 
     def _pieces(self) -> Iterator[bytes]:
         for part in self._parts:
             if isinstance(part, bytes):
                 yield from (part[at : at + _PIECE] for at in range(0, len(part), _PIECE))
+            elif isinstance(part, Body):
+                yield from _in_base64(part._pieces())
             else:
                 yield from pieces(part, self._encoding)
 

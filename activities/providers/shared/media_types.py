@@ -31,7 +31,7 @@ def split(media_type: str) -> tuple[str, dict[str, str]]:
 
 
 def by_name(filename: str) -> str | None:
-    guess, compression = mimetypes.guess_type(filename)
+    guess, compression = mimetypes.guess_file_type(filename)
     return None if compression else guess
 
 

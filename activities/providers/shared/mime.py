@@ -17,6 +17,7 @@ from activities.providers.shared import mail, media_types
 from activities.providers.shared.body import Body
 from activities.recipients.addresses import mailbox
 from onceward.content import Attachment, EmailContent
+from onceward.errors import InvalidRequest
 
 REFERENCE_HEADER = "X-Onceward-Reference"
 ATTEMPT_HEADER = "X-Onceward-Attempt"
@@ -32,6 +33,12 @@ _FOLDED_WIDTH = 78
 def message_id(message: Message[EmailContent]) -> str:
     """The same on every attempt, so that a mailbox can tell a repeat."""
     return f"{message.reference}@{mailbox(message.from_).email.rpartition('@')[2]}"
+
+
+def require_ascii_labels(content: EmailContent) -> None:
+    """A part's headers have no encoding for these."""
+    if not all(f"{one.content_type}{one.content_id}".isascii() for one in content.attachments):
+        raise InvalidRequest("content.attachments", "content_type and content_id must be ASCII")
 
 
 async def render(message: Message[EmailContent], body: Body) -> bytes:

@@ -9,9 +9,11 @@ from email.utils import getaddresses
 
 import icalendar
 import pytest
+from aiosmtpd.smtp import SMTP
 
 from activities.admission.prepare import prepare
 from activities.providers.contract import LookupFailed
+from activities.providers.shared import media_types
 from activities.providers.shared.body import Body, Encoding
 from activities.sending.options import options_for
 from onceward.content import Attachment
@@ -122,15 +124,23 @@ async def test_mailpit_reads_back_an_invitation_text_files_names_and_a_long_head
 
 
 @pytest.mark.parametrize("kind", KINDS)
-async def test_a_long_references_header_is_sent(kind):
+@pytest.mark.parametrize("given", [REFERENCES, REFERENCES.replace(" ", "")], ids=["spaced", "not"])
+async def test_long_headers_are_sent(kind, given):
     async with bench_for(kind) as bench:
-        value = REFERENCES[:978] if kind == "ses" else REFERENCES
-        bench.adapter.check(bench.message(headers={"References": value}))
-        sent = (await sent_letter(bench, headers={"References": value})).request
-        if kind == "ses":
-            too_long = {"References": REFERENCES}
-            assert refused_field(bench, headers=too_long) == "content.headers.References"
-    assert value in str(sent["message"]["References"] if kind == "smtp" else sent)
+        headers = {"References": given, "X-Token": (token := "x" * 989)}
+        bench.adapter.check(bench.message(headers=headers))
+        sent = (await sent_letter(bench, headers=headers)).request
+    if kind in ("smtp", "ses"):
+        raw = sent["raw"] if kind == "smtp" else base64.b64decode(sent["Content"]["Raw"]["Data"])
+        assert max(map(len, raw.splitlines())) == 998
+        sent = dict(message_from_bytes(raw, policy=policy.default))
+    assert REFERENCES in str(sent)
+    assert token in str(sent)
+
+
+@pytest.mark.parametrize("name", ["Invoice: #12.pdf", "Re: is it due?.pdf", "data:a.pdf"])
+def test_a_file_name_is_not_read_as_a_url(name):
+    assert media_types.guessed(Attachment.of(name, b"%PDF")) == "application/pdf"
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -156,7 +166,9 @@ async def test_a_name_with_a_comma_or_semicolon_stays_one_recipient(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-async def test_an_address_with_quotes_is_sent_and_never_wrongly_absent(kind):
+async def test_an_address_with_quotes_is_sent_and_never_wrongly_absent(kind, monkeypatch):
+    # aiosmtpd drops the quotes, so take the address as it was on the wire.
+    monkeypatch.setattr(SMTP, "_getaddr", lambda _, line: (line[1 : line.index(">")], ""))
     async with bench_for(kind) as bench:
         message = replace(bench.message(), to=bench.adapter.normalise('"taro..yamada"@example.com'))
         bench.adapter.check(message)
@@ -181,6 +193,10 @@ async def test_a_body_is_as_long_as_it_says_and_holds_the_file(encoding, size):
         Encoding.BASE64_LINES: base64.encodebytes(data).replace(b"\n", b"\r\n"),
     }
     assert (written, len(body)) == (b"<" + expected[encoding] + b">", len(written))
+    outer = Body(Encoding.BASE64)
+    outer.around(outer.stand_in(body).encode())
+    nested = b"".join([piece async for piece in outer])
+    assert (nested, len(outer)) == (base64.b64encode(written), len(nested))
 
 
 @pytest.mark.parametrize("kind", KINDS)

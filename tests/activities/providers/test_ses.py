@@ -1,6 +1,8 @@
+import base64
 import json
 import threading
 from dataclasses import replace
+from email import message_from_bytes, policy
 from email.header import decode_header, make_header
 
 import httpx
@@ -42,6 +44,18 @@ from workers.sandbox.providers.ses import (
 )
 
 NO_KEYS = {"access_key_id": None, "secret_access_key": None}
+BEYOND_THE_FIELDS = [
+    (
+        "content.headers",
+        {"headers": {f"X-{n}": "1" for n in range(14)}, "unsubscribe_url": "https://a.b"},
+    ),
+    ("content.headers.X-Name", {"headers": {"X-Name": "Zoë"}}),
+    ("content.headers.References", {"headers": {"References": " ".join(["<1@a.example>"] * 80)}}),
+    (
+        "content.attachments",
+        {"attachments": [Attachment(filename="a.png", content="iVBO", content_id="x" * 79)]},
+    ),
+]
 ERRORS = [
     (error(400, "BadRequestException", "Invalid input"), REJECTED),
     (error(400, "MessageRejected", "Invalid content"), REJECTED),
@@ -141,12 +155,29 @@ class TestSes(Conformance):
         assert body["ConfigurationSetName"] == "sandbox"
 
     async def test_what_ses_cannot_carry_is_refused(self, bench):
-        many = {"headers": {f"X-{n}": "1" for n in range(14)}, "unsubscribe_url": "https://a.b"}
-        assert refused_field(bench, **many) == "content.headers"
-        assert refused_field(bench, headers={"X-Name": "Zoë"}) == "content.headers"
         assert refused_field(bench, reply_to="zoë@example.com") == "content.reply_to"
-        inline = Attachment(filename="a.png", content="iVBO", content_id="x" * 79)
+        inline = Attachment(filename="a.png", content="iVBO", content_id="é" * 79)
         assert refused_field(bench, attachments=[inline]) == "content.attachments"
+
+    @pytest.mark.parametrize(("field", "content"), BEYOND_THE_FIELDS)
+    async def test_what_its_fields_cannot_hold_goes_as_mime(self, bench, field, content):
+        bench.adapter.check(message := bench.message(**EVERYTHING | content))
+        assert (await bench.adapter.send(message)).outcome is Outcome.ACCEPTED
+        (letter,) = bench.sandbox.received
+        assert (letter.text, letter.reference) == (SAMPLE_TEXT, message.reference)
+        assert letter.request["Destination"]["BccAddresses"] == EVERYTHING["bcc"]
+        raw = base64.b64decode(letter.request["Content"]["Raw"]["Data"])
+        assert raw.isascii()
+        assert b"bcc@" not in raw
+        mail = message_from_bytes(raw, policy=policy.default)
+        assert {name: mail[name] for name in message.content.headers} == message.content.headers
+        assert mail["Reply-To"] == EVERYTHING["reply_to"]
+        files = {part.get_filename(): part.get_payload(decode=True) for part in mail.walk()}
+        assert all(files[one.filename] == one.data for one in message.content.attachments)
+        template = {"provider_template": {"name": "a"}, "subject": None, "text": None}
+        assert refused_field(bench, **template | content) == field
+        operation = ServiceModel(provider_file("specs/ses/service-2.json")).operation_model
+        validate_parameters(letter.request, operation("SendEmail").input_shape)
 
     async def test_requests_and_sandbox_answers_fit_the_service_model(self, bench):
         operation = ServiceModel(provider_file("specs/ses/service-2.json")).operation_model
@@ -174,9 +205,11 @@ class TestSes(Conformance):
             refusal = await adapter.send(bench.message())
             account.verify_email_identity("no-reply@bank.example")
             answer = await adapter.send(bench.message())
+            as_mime = await adapter.send(bench.message(headers={"X-Name": "Zoë"}))
         finally:
             server.stop()
-        (sent,) = account.sent_messages
+        sent, raw = account.sent_messages
+        assert raw.id == as_mime.provider_id
         assert (refusal.outcome, answer.outcome) == (Outcome.ACCOUNT_FAULT, Outcome.ACCEPTED)
         assert (sent.id, sent.body) == (answer.provider_id, SAMPLE_TEXT)
 

@@ -7,6 +7,7 @@ import json
 import re
 import uuid
 from datetime import UTC, datetime
+from email import message_from_bytes, policy
 from email.utils import parseaddr
 from functools import cache
 from typing import Any
@@ -19,6 +20,7 @@ from activities.providers.contract import Webhook
 from activities.providers.shared import mail, sns
 from workers.sandbox.faults import Fault, Rule
 from workers.sandbox.imitation import Call, EmailImitation, Letter, Refusal, Reply
+from workers.sandbox.providers.smtp import text_of
 from workers.sandbox.providers.templates import KeptTemplates
 
 REGION = "eu-west-1"
@@ -85,6 +87,9 @@ class SesImitation(EmailImitation):
         if simple := content.get("Simple"):
             body = simple["Body"].get("Text") or simple["Body"]["Html"]
             return simple["Subject"]["Data"], body["Data"]
+        if raw := content.get("Raw"):
+            parsed = message_from_bytes(base64.b64decode(raw["Data"]), policy=policy.default)
+            return str(parsed["Subject"]), text_of(parsed)
         template = content["Template"]
         name = template.get("TemplateName") or template["TemplateArn"]
         if name in self.templates.missing:

@@ -1,6 +1,7 @@
 """An SMTP relay's stand-in. A reply's body is the line that answers the final dot."""
 
 from email import message_from_bytes, policy
+from email.message import EmailMessage
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -38,13 +39,12 @@ class SmtpImitation(EmailImitation):
     def read(self, call: Call) -> Letter:
         """The query holds the envelope: `from`, and `to` with one recipient on each line."""
         parsed = message_from_bytes(call.body, policy=policy.default)
-        body = parsed.get_body(("plain", "html"))
         recipients = call.query["to"].splitlines()
         return Letter(
             to=recipients[0],
             from_=call.query["from"],
             subject=str(parsed.get("Subject", "")),
-            text=body.get_content().replace("\r\n", "\n").removesuffix("\n") if body else "",
+            text=text_of(parsed),
             reference=parsed.get(mime.REFERENCE_HEADER),
             attempt=mail.attempt_number(parsed.get(mime.ATTEMPT_HEADER)),
             request={"recipients": recipients, "message": parsed, "raw": call.body},
@@ -55,3 +55,8 @@ class SmtpImitation(EmailImitation):
 
     def fail(self, rule: Rule) -> Reply:
         return Reply(500, _ERRORS[rule.fault].format(to=rule.to).encode())
+
+
+def text_of(parsed: EmailMessage) -> str:
+    body = parsed.get_body(("plain", "html"))
+    return body.get_content().replace("\r\n", "\n").removesuffix("\n") if body else ""
