@@ -9,6 +9,7 @@ import binascii
 import secrets
 from collections.abc import AsyncIterator, Iterator
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any, Self
 
 from onceward.content import Attachment
@@ -69,16 +70,19 @@ class Body:
 
     def __init__(self, encoding: Encoding) -> None:
         self._encoding = encoding
-        self._mark = secrets.token_hex(16)  # random, so that no message's text can hold it
         self._files: list[Attachment | Body] = []
         self._parts: list[bytes | Attachment | Body] = []
+
+    @cached_property
+    def _mark(self) -> str:
+        return secrets.token_hex(16)  # random, so that no message's text can hold it
 
     def stand_in(self, file: Attachment | Self) -> str:
         self._files.append(file)
         return f"{self._mark}{len(self._files) - 1:02}"
 
     def around(self, written: bytes) -> Self:
-        first, *others = written.split(self._mark.encode())
+        first, *others = written.split(self._mark.encode()) if self._files else [written]
         self._parts = [first]
         for other in others:
             self._parts += [self._files[int(other[:2])], other[2:]]

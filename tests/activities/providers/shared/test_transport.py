@@ -15,6 +15,7 @@ from h2.errors import ErrorCodes
 from activities.providers import BUILT_IN, adapter_class
 from activities.providers.http import HttpAdapter
 from activities.providers.shared import proxies
+from onceward.content import Attachment
 from tests.support.certificates import make_certificates
 from tests.support.network import Relay, clear_proxy_variables, needs, nghttpx, tinyproxy
 from tests.support.world import ROOT, eventually
@@ -97,6 +98,18 @@ async def test_every_adapter_sends_over_tls_and_http2(path, start_proxy, kind, r
     assert (len(path.sandbox.calls), path.relay.opened) == (3, 2)
     if route == "proxy":
         assert proxy.log.read_text().count(f"CONNECT {HOST}:{path.relay.port}") == 2
+
+
+@pytest.mark.parametrize("route", ["direct", pytest.param("proxy", marks=needs("tinyproxy"))])
+async def test_a_streamed_upload_goes_over_tls_on_a_connection_of_its_own(path, start_proxy, route):
+    await path.start(timeout=60)
+    if route == "proxy":
+        await start_proxy()
+    file = Attachment.of("a.pdf", bytes(range(256)) * 10_000)
+    assert (await path.send()).outcome == "accepted"
+    assert (await path.adapter.send(path.bench.message(attachments=[file]))).outcome == "accepted"
+    assert path.sandbox.received[1].request["attachments"][0]["content"] == file.content
+    assert path.relay.opened == 2
 
 
 @either_deadline
