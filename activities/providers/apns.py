@@ -117,14 +117,15 @@ class Apns(HttpAdapter[ApnsSettings, PushContent]):
         # Nothing is awaited here, so concurrent sends cannot each make a token.
         if abs((now := int(time.time())) - self._issued_at) >= seconds:
             claims = {"iss": self.settings.team_id, "iat": now}
-            key = self.settings.key.get_secret_value()
-            self._token = jwt.encode(claims, key, "ES256", {"kid": self.settings.key_id})
+            key = jwt.Key.load(self.settings.key.get_secret_value(), "ES256")
+            self._token = jwt.encode(claims, key, headers={"kid": self.settings.key_id})
             self._issued_at = now
 
 
 def _payload(message: Message[PushContent]) -> dict[str, Any]:
     content = message.content
-    return {"aps": push.apple_aps(content), **content.data, REFERENCE_FIELD: message.reference}
+    data = push.data_with(content, "image_url", "link_url")  # Apple has a field for neither
+    return {"aps": push.apple_aps(content), **data, REFERENCE_FIELD: message.reference}
 
 
 def _apns_id(message: Message[PushContent]) -> str:

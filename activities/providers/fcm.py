@@ -63,7 +63,7 @@ class _ServiceAccount:
     project_id: str
     email: str
     key_id: str
-    key: rsa.RSAPrivateKey
+    key: jwt.Key
 
 
 class Fcm(HttpAdapter[FcmSettings, PushContent]):
@@ -90,7 +90,8 @@ class Fcm(HttpAdapter[FcmSettings, PushContent]):
         if not push.wording(content) and (content.sound or content.badge is not None):
             raise InvalidRequest("content", "FCM needs a title or text with a badge or sound")
         # Measured in the form in which it reaches an Apple device, which is the largest.
-        push.check_size({"aps": push.apple_aps(content), **_data(message)})
+        image = {"fcm_options": {"image": content.image_url}} if content.image_url else {}
+        push.check_size({"aps": push.apple_aps(content), **_data(message), **image})
 
     async def build(self, message: Message[PushContent]) -> httpx.Request:
         content, ttl = message.content, min(message.seconds_left, _LONGEST_TTL)
@@ -119,6 +120,11 @@ class Fcm(HttpAdapter[FcmSettings, PushContent]):
             android["notification"] = {k: v for k, v in shown.items() if v is not None}
             body["webpush"]["notification"] = {"tag": message.reference}
             body["notification"] = wording
+        if content.image_url:
+            body["notification"]["image"] = content.image_url
+            body["apns"]["fcmOptions"] = {"image": content.image_url}
+        if content.link_url and content.link_url.startswith("https://"):  # FCM refuses any other
+            body["webpush"]["fcmOptions"] = {"link": content.link_url}
         return await self._send_request(message=body)
 
     def judge(self, response: Response, message: Message[PushContent]) -> Answer:
@@ -176,7 +182,7 @@ class Fcm(HttpAdapter[FcmSettings, PushContent]):
             "iat": now,
             "exp": now + 3600,
         }
-        assertion = jwt.encode(claims, account.key, "RS256", {"kid": account.key_id})
+        assertion = jwt.encode(claims, account.key, headers={"kid": account.key_id})
         form = {"grant_type": GRANT_TYPE, "assertion": assertion}
         try:
             response = await self.exchange(
@@ -195,9 +201,8 @@ def _service_account(text: SecretStr) -> _ServiceAccount:
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         file = json.loads(text.get_secret_value())
         if isinstance(key := push.private_key(file["private_key"]), rsa.RSAPrivateKey):
-            return _ServiceAccount(
-                file["project_id"], file["client_email"], file["private_key_id"], key
-            )
+            names = file["project_id"], file["client_email"], file["private_key_id"]
+            return _ServiceAccount(*names, jwt.Key.load(key, "RS256"))
     raise ValueError("is not the text of a service account's JSON key file")
 
 
@@ -210,7 +215,8 @@ def _no_token(response: Response) -> Answer:
 
 def _data(message: Message[PushContent]) -> dict[str, str]:
     labels = {REFERENCE_FIELD: message.reference, ATTEMPT_FIELD: str(message.attempt)}
-    return message.content.data | labels
+    # FCM has a field for a link only in browsers.
+    return push.data_with(message.content, "link_url") | labels
 
 
 def _details(error: dict[str, Any], kind: str) -> list[dict[str, Any]]:

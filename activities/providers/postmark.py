@@ -18,19 +18,21 @@ from activities.providers.contract import (
     LookupFailed,
     Message,
     Pace,
-    ProviderSettings,
     Report,
     Scope,
+    SettingsWithTemplates,
     Sought,
     Suppression,
     Webhook,
 )
 from activities.providers.http import ACCEPT_JSON, Api, HttpAdapter, Response, by_status, diagnosis
-from activities.providers.shared import mail
+from activities.providers.shared import mail, media_types
+from activities.providers.shared.body import Body, Encoding
 from activities.providers.shared.signatures import signed_by_any
 from activities.recipients.addresses import mailbox
 from activities.setting_types import BaseUrl, Duration, Plain, Secret, Secrets
 from onceward.content import Channel, EmailContent
+from onceward.errors import InvalidRequest
 from onceward.record import EventKind, Outcome
 
 # Values of ErrorCode, which only look like HTTP statuses.
@@ -39,6 +41,7 @@ _INVALID_REQUEST = 300
 _MESSAGE_FAULTS = {
     406,  # inactive recipient
     411,  # forbidden type of attachment
+    1101,  # no such template
 }
 _ACCOUNT_FAULTS = {
     10: Scope.PROVIDER,  # bad token
@@ -83,12 +86,19 @@ _SUPPRESSIONS = {
 _TIME_FIELDS = ("DeliveredAt", "BouncedAt", "ChangedAt", "ReceivedAt")
 
 
-class PostmarkSettings(ProviderSettings):
+class PostmarkSettings(SettingsWithTemplates):
     server_token: Secret
     webhook_credentials: Secrets = []
     message_stream: Plain = "outbound"
     base_url: BaseUrl = "https://api.postmarkapp.com"
     poll_after: Duration | None = 3600  # a lost delivery webhook is repeated for only minutes
+
+    @field_validator("templates", mode="before")
+    @classmethod
+    def _ids_may_be_numbers(cls, templates: Any) -> Any:
+        if not isinstance(templates, dict):
+            return templates
+        return {name: str(one) if type(one) is int else one for name, one in templates.items()}
 
     @field_validator("server_token")
     @classmethod
@@ -109,10 +119,11 @@ class Postmark(HttpAdapter[PostmarkSettings, EmailContent]):
     title = "Postmark"
     Settings = PostmarkSettings
     verifies_with = "webhook_credentials"
-    account_ignores = frozenset({"webhook_credentials"})
+    account_ignores = frozenset({"webhook_credentials", "templates"})
     capabilities = Capabilities(
         channel=Channel.EMAIL,
         options=mail.EVERY_OPTION,
+        max_attachment_bytes=7_500_000,  # 10 MB in base64
         reference=True,
         lookup="reference",
         log_kept_for=7 * 24 * 3600,
@@ -121,10 +132,13 @@ class Postmark(HttpAdapter[PostmarkSettings, EmailContent]):
 
     def check(self, message: Message[EmailContent]) -> None:
         mail.require_ascii_addresses(message, self.title)
+        mail.require_subject_from_template(message.content, self.title)
+        if len(message.content.provider_tags) > 1:
+            raise InvalidRequest("content.provider_tags", "Postmark takes only one")
 
     async def build(self, message: Message[EmailContent]) -> httpx.Request:
-        content = message.content
-        body = mail.present(
+        content, body = message.content, Body(Encoding.BASE64)
+        fields = mail.present(
             From=message.from_,
             To=message.to,
             Cc=", ".join(mail.normalised(content.cc)),
@@ -137,16 +151,23 @@ class Postmark(HttpAdapter[PostmarkSettings, EmailContent]):
             Attachments=[
                 mail.present(
                     Name=attachment.filename,
-                    Content=attachment.content,
-                    ContentType=mail.media_type(attachment),
+                    Content=body.stand_in(attachment),
+                    ContentType=await media_types.with_charset(attachment),
                     ContentID=attachment.content_id and f"cid:{attachment.content_id}",
                 )
                 for attachment in content.attachments
             ],
+            Tag=next(iter(content.provider_tags), None),
             Metadata=mail.labels(message),
             MessageStream=self.settings.message_stream,
         )
-        return self._api.request("POST", "/email", json=body)
+        path = "/email"
+        if template := content.provider_template:
+            path, known_as = "/email/withTemplate", self.settings.templates[template.name]
+            by_number = known_as.isdecimal()  # an alias starts with a letter
+            fields |= {"TemplateId": int(known_as)} if by_number else {"TemplateAlias": known_as}
+            fields["TemplateModel"] = template.variables
+        return self._api.request("POST", path, **mail.as_json(fields, body))
 
     def judge(self, response: Response, message: Message[EmailContent]) -> Answer:
         code, detail = response.data.get("ErrorCode"), str(response.data.get("Message") or "")

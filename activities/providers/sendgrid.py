@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from email.utils import quote
 from functools import cached_property
 from typing import Any, Literal
 
@@ -22,9 +23,9 @@ from activities.providers.contract import (
     LookupFailed,
     Message,
     Pace,
-    ProviderSettings,
     Report,
     Scope,
+    SettingsWithTemplates,
     Sought,
     Suppression,
     Webhook,
@@ -39,11 +40,12 @@ from activities.providers.http import (
     diagnosis,
     wait_seconds,
 )
-from activities.providers.shared import mail
+from activities.providers.shared import mail, media_types
+from activities.providers.shared.body import Body, Encoding
 from activities.providers.shared.mail_log import RowOwners, may_be_subject
 from activities.recipients.addresses import mailbox
 from activities.setting_types import BaseUrl, Plain, Rate, Secret, Secrets
-from onceward.content import Channel, EmailContent
+from onceward.content import Attachment, Channel, EmailContent
 from onceward.errors import InvalidRequest
 from onceward.record import EventKind, Outcome
 
@@ -51,7 +53,8 @@ _PAGE = 1000
 _NOBODY = "nobody@example.com"
 # An error has no code. It names the field at fault, or has only its text.
 _MESSAGE_FIELD = re.compile(
-    r"(personalizations\.\d+\.(to|cc|bcc)|reply_to|subject|content|attachments|headers)\b"
+    r"(personalizations\.\d+\.(to|cc|bcc)|reply_to|subject|content|attachments|headers"
+    r"|template_id|categories|personalizations\.\d+\.dynamic_template_data)\b"
 )
 _MESSAGE_FAULT = re.compile(
     "not contain a valid address|with a valid email address|should be unique", re.IGNORECASE
@@ -73,7 +76,7 @@ _KINDS = {
 _SUPPRESSIONS = {"spamreport": Suppression.COMPLAINT, "unsubscribe": Suppression.UNSUBSCRIBE}
 
 
-class SendGridSettings(ProviderSettings):
+class SendGridSettings(SettingsWithTemplates):
     api_key: Secret
     webhook_key: Secrets = []
     base_url: BaseUrl = "https://api.sendgrid.com"
@@ -87,6 +90,14 @@ class SendGridSettings(ProviderSettings):
     def _activity_is_slow(cls, data: dict[str, Any]) -> dict[str, Any]:
         return {"lookup_rate": "6/m", **data} if data.get("lookup") == "activity" else data
 
+    @field_validator("templates")
+    @classmethod
+    def _are_dynamic(cls, templates: dict[str, str]) -> dict[str, str]:
+        for name, template_id in templates.items():
+            if not template_id.startswith("d-"):  # a legacy template would ignore the variables
+                raise ValueError(f"{name} must be a dynamic template's id, which starts with d-")
+        return templates
+
     @field_validator("webhook_key")
     @classmethod
     def _are_public_keys(cls, keys: list[SecretStr]) -> list[SecretStr]:
@@ -98,10 +109,11 @@ class SendGridSettings(ProviderSettings):
 class SendGrid(HttpAdapter[SendGridSettings, EmailContent]):
     title = "SendGrid"
     Settings = SendGridSettings
-    account_ignores = frozenset({"webhook_key", "lookup", "subuser"})
+    account_ignores = frozenset({"webhook_key", "lookup", "subuser", "templates"})
     capabilities = Capabilities(
         channel=Channel.EMAIL,
         options=mail.EVERY_OPTION,
+        max_attachment_bytes=30_000_000,
         reference=True,
         lookup="reference",
         log_kept_for=30 * 24 * 3600,
@@ -115,38 +127,44 @@ class SendGrid(HttpAdapter[SendGridSettings, EmailContent]):
             self.capabilities = replace(self.capabilities, lookup_batch=25)
 
     def check(self, message: Message[EmailContent]) -> None:
-        if not all(attachment.filename.isascii() for attachment in message.content.attachments):
-            raise InvalidRequest("content.attachments", "SendGrid garbles non-ASCII file names")
+        mail.require_subject_from_template(message.content, self.title)
+        for file in message.content.attachments:
+            if not file.filename.isascii():
+                raise InvalidRequest("content.attachments", "SendGrid garbles non-ASCII file names")
+            _media_type(file)
 
     async def build(self, message: Message[EmailContent]) -> httpx.Request:
-        content = message.content
+        content, body = message.content, Body(Encoding.BASE64)
+        template = content.provider_template
         bodies = {"text/plain": content.text, "text/html": content.html}
         personalization = mail.present(
-            to=[_person(message.to)],
-            cc=[_person(address) for address in content.cc],
-            bcc=[_person(address) for address in content.bcc],
+            to=[_recipient(message.to)],
+            cc=[_recipient(address) for address in content.cc],
+            bcc=[_recipient(address) for address in content.bcc],
             custom_args=mail.labels(message),
+            dynamic_template_data=template and template.variables,
         )
-        body = mail.present(
+        fields = mail.present(
             personalizations=[personalization],
+            template_id=template and self.settings.templates[template.name],
+            categories=content.provider_tags,
             subject=content.subject,
             content=[{"type": kind, "value": text} for kind, text in bodies.items() if text],
             reply_to=content.reply_to and _person(content.reply_to),
             headers=mail.extra_headers(content),
             attachments=[
                 mail.present(
-                    content=attachment.content,
+                    content=body.stand_in(attachment),
                     filename=attachment.filename,
-                    type=mail.media_type(attachment),
+                    type=_media_type(attachment),
                     disposition="inline" if attachment.content_id else "attachment",
                     content_id=attachment.content_id,
                 )
                 for attachment in content.attachments
             ],
         )
-        return self._api.request(
-            "POST", "/v3/mail/send", json={"from": _person(message.from_), **body}
-        )
+        fields["from"] = _person(message.from_)
+        return self._api.request("POST", "/v3/mail/send", **mail.as_json(fields, body))
 
     def judge(self, response: Response, message: Message[EmailContent]) -> Answer:
         if response.status == 202:
@@ -300,6 +318,29 @@ def _blames_the_message(error: Mapping[str, Any]) -> bool:
 def _person(address: str) -> dict[str, Any]:
     box = mailbox(address)
     return mail.present(email=box.email, name=box.name)
+
+
+def _recipient(address: str) -> dict[str, Any]:
+    """SendGrid forbids a bare comma or semicolon in this name. It quotes a From's by itself."""
+    person = _person(address)
+    if re.search("[,;]", name := person.get("name", "")):
+        person["name"] = f'"{quote(name)}"'
+    return person
+
+
+def _media_type(file: Attachment) -> str:
+    """SendGrid refuses every parameter but an invitation's `method`."""
+    bare, parameters = media_types.split(media_types.guessed(file))
+    method = parameters.pop("method", "").strip('"') if bare == "text/calendar" else ""
+    if parameters.get("charset", "").strip('"').lower() in ("utf-8", "us-ascii"):
+        del parameters["charset"]
+    # The file and its name already say what these two do.
+    if needed := sorted(parameters.keys() - {"name", "component"}):
+        advice = "Send the file in UTF-8" if needed[0] == "charset" else "Leave it out"
+        raise InvalidRequest(
+            "content.attachments", f"SendGrid cannot carry a content_type's {needed[0]}. {advice}"
+        )
+    return f"{bare}; method={method}" if method else bare
 
 
 def _public_key(key: SecretStr) -> ec.EllipticCurvePublicKey:

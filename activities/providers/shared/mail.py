@@ -2,14 +2,15 @@
 
 import hashlib
 import json
-import mimetypes
+import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from activities.providers.contract import Message, Suppression
+from activities.providers.contract import LookupFailed, Message, Suppression
+from activities.providers.shared.body import Body
 from activities.recipients.addresses import mailbox
-from onceward.content import Attachment, EmailContent
+from onceward.content import EmailContent
 from onceward.errors import InvalidRequest
 from onceward.record import EventKind
 
@@ -27,6 +28,25 @@ def labels(message: Message[EmailContent]) -> dict[str, str]:
     return {REFERENCE_FIELD: message.reference, ATTEMPT_FIELD: str(message.attempt)}
 
 
+def tags_as_labels(content: EmailContent) -> dict[str, str]:
+    """For a provider whose tags are pairs of a name and a value."""
+    return dict.fromkeys(content.provider_tags, "true")
+
+
+def require_tags_as_labels(content: EmailContent, provider: str) -> None:
+    if not all(re.fullmatch(r"(?!onceward_)[A-Za-z0-9_-]+", tag) for tag in content.provider_tags):
+        raise InvalidRequest(
+            "content.provider_tags",
+            f"{provider} takes only letters, digits, _ and -, and onceward_ is a reserved prefix",
+        )
+
+
+def require_subject_from_template(content: EmailContent, provider: str) -> None:
+    if content.provider_template and content.subject:
+        problem = f"{provider} takes the subject from the template. Pass it as a variable"
+        raise InvalidRequest("content.subject", problem)
+
+
 def name_value_pairs(values: Mapping[str, str]) -> list[dict[str, str]]:
     return [{"Name": name, "Value": value} for name, value in values.items()]
 
@@ -38,13 +58,15 @@ def normalised(addresses: Iterable[str | None]) -> list[str]:
 def spellings(to: str) -> list[str]:
     """The bare address as written and in lower case, since a log may keep either."""
     email = mailbox(to).email
+    if '"' in email:  # a query that was misread would come back empty, as if nothing was sent
+        raise LookupFailed("the log cannot be searched for an address with quotes")
     return list(dict.fromkeys([email, email.lower()]))
 
 
 def require_ascii_addresses(message: Message[EmailContent], provider: str) -> None:
     content = message.content
     for field, addresses in {
-        "sender": [message.from_],
+        "content.from_address" if content.from_address else "sender": [message.from_],
         "to": [message.to],
         "content.cc": content.cc,
         "content.bcc": content.bcc,
@@ -63,9 +85,10 @@ def extra_headers(content: EmailContent) -> dict[str, str]:
     }
 
 
-def media_type(attachment: Attachment) -> str:
-    guess, compression = mimetypes.guess_type(attachment.filename)
-    return attachment.content_type or (not compression and guess) or "application/octet-stream"
+def as_json(fields: Mapping[str, Any], body: Body) -> dict[str, Any]:
+    """The arguments of a request whose JSON holds the body's stand-ins."""
+    written = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
+    return body.around(written).for_request({"content-type": "application/json"})
 
 
 def attempt_number(value: Any) -> int | None:
