@@ -19,6 +19,7 @@ BUILT_IN = {
     "fcm": "fcm:Fcm",
     "apns": "apns:Apns",
     "slack": "slack:Slack",
+    "apprise": "apprise:Apprise",
     "webhook": "webhook:StandardWebhook",
 }
 
