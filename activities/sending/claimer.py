@@ -15,6 +15,7 @@ from activities.sending.bulkhead import Bulkhead
 from activities.sending.consent import Consent, ConsentReader
 from activities.sending.loading import Sendable
 from activities.sending.options import ProviderOption, pause_among
+from activities.sending.staging import stage
 from activities.store import claim_script as answers
 from activities.store.calls import Claim
 from activities.store.claim_script import ClaimAnswer, ClaimRequest
@@ -47,7 +48,8 @@ class Claimer:
         self._bulkheads: defaultdict[str, Bulkhead] = defaultdict(Bulkhead)
 
     async def peek(self, sendable: Sendable) -> facts.CheckResult:
-        consent = await self._consent.read(sendable)
+        staged = stage(sendable)
+        sendable, consent = staged.sendable, await self._consent.read(staged)
         if consent.voids_permit:
             return facts.PermitVoid()
         answer = await self._ask(sendable, consent, sendable.options, {}, peek=True)
@@ -59,7 +61,8 @@ class Claimer:
 
         The granted option's slot is held until the block ends.
         """
-        loop = asyncio.get_running_loop()
+        staged = stage(sendable)
+        sendable, loop = staged.sendable, asyncio.get_running_loop()
         wait_until = loop.time() + LONGEST_WAIT_SECONDS
         by_provider = {option.provider: option for option in sendable.options}
         entered: list[ProviderOption] = []
@@ -67,7 +70,7 @@ class Claimer:
         rate_token_for = None
         try:
             while True:
-                consent = await self._consent.read(sendable)  # again after each wait
+                consent = await self._consent.read(staged)  # again after each wait
                 if consent.voids_permit:
                     yield facts.PermitVoid()
                     return
@@ -147,6 +150,9 @@ class Claimer:
     ) -> ClaimRequest:
         spec, request, options = sendable.spec, sendable.request, sendable.options
         hashes = sendable.config.address_hashes(request.channel, request.to)
+        to_hash = hashes[0]
+        if (to := options[0].message.to) != request.to:  # redirected
+            to_hash = sendable.config.address_hashes(request.channel, to)[0]
         paused = self._context.paused
         pauses = [hold_ids.pause("source", request.source)]
         pauses += [hold_ids.pause("batch", request.batch)] if request.batch else []
@@ -163,12 +169,12 @@ class Claimer:
             started_at=milliseconds(spec.started_at),
             keep_until=milliseconds(spec.keep_until),
             rank=request.priority.rank,
-            primary=hashes[0] if has_copies else None,
+            primary=to_hash if has_copies else None,
             series=series(request, hashes),
             pause=pause_among(pauses, paused),
             options=[
                 option.for_claim(
-                    hashes[0],
+                    to_hash,
                     paused,
                     busy=option not in with_slot,
                     answers_ping=pings.get(option.provider),

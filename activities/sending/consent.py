@@ -1,4 +1,4 @@
-"""Reads the suppression list before a call, for the recipient and for each copy."""
+"""Decides before a call who may get it, by `[staging]` and by the suppression list."""
 
 import asyncio
 import math
@@ -18,7 +18,9 @@ from activities.recipients.suppression import blocks
 from activities.recipients.suppression_changes import SuppressionChanges
 from activities.sending.loading import Sendable
 from activities.sending.options import ProviderOption
+from activities.sending.staging import PREFIX, Staged
 from activities.settings.model import PurposeSettings
+from activities.settings.staging import redirection_in
 from onceward.content import EmailContent
 from onceward.record import LeftOut, Rule
 from onceward.request import Priority
@@ -32,12 +34,12 @@ class Consent:
     """Why nothing may be sent to the recipient."""
     left_out: list[LeftOut] = field(default_factory=list)
     voids_permit: bool = False
-    """The permit is for an identical request, and another copy must now be left out."""
+    """The permit is for an identical request, and its recipients would now be others."""
 
     def applied_to(self, option: ProviderOption) -> ProviderOption:
-        if not self.left_out:
+        content = option.message.content
+        if not (gone := {(one.field, one.index) for one in self.left_out if one.field != "to"}):
             return option
-        content, gone = option.message.content, {(one.field, one.index) for one in self.left_out}
         kept = {
             name: [one for i, one in enumerate(getattr(content, name)) if (name, i) not in gone]
             for name in ("cc", "bcc")
@@ -52,16 +54,23 @@ class ConsentReader:
         self._catching_up = asyncio.Lock()
         self._caught_up_at = -math.inf
 
-    async def read(self, sendable: Sendable) -> Consent:
+    async def read(self, staged: Staged) -> Consent:
         """Raises if the list cannot be read, unless the notification is `critical`."""
+        if staged.refusal:
+            return Consent(refusal=staged.refusal)
+        sendable = staged.sendable
         request, spec, content = sendable.request, sendable.spec, sendable.request.content
         lists = {"cc": content.cc, "bcc": content.bcc} if isinstance(content, EmailContent) else {}
         copies = {(name, i): one for name, listed in lists.items() for i, one in enumerate(listed)}
-        reasons = await self._reasons(sendable, [request.to, *copies.values()])
+        reasons = await self._reasons(sendable, [request.to, staged.to, *copies.values()])
         if request.to in reasons:
             return Consent(refusal=reasons[request.to])
+        if why := reasons.get(staged.to):
+            return Consent(refusal=f"{PREFIX}the redirect address is suppressed: {why}")
+        reasons |= staged.barred_copies
         # A copy that was left out stays out, so that a repeated call is the same call.
-        earlier = {(one.field, one.index) for one in spec.left_out}
+        still_out = [one for one in spec.left_out if one.field != "to"]
+        earlier = {(one.field, one.index) for one in still_out}
         new = [
             LeftOut(
                 field=name,
@@ -73,7 +82,11 @@ class ConsentReader:
             if address in reasons and (name, index) not in earlier
         ]
         must_be_identical = spec.permit and spec.permit.rule is Rule.PROVIDER_DEDUPLICATES
-        return Consent(left_out=spec.left_out + new, voids_permit=bool(new and must_be_identical))
+        differs = new or staged.redirection != redirection_in(spec.left_out)
+        return Consent(
+            left_out=([staged.redirection] if staged.redirection else []) + still_out + new,
+            voids_permit=bool(differs and must_be_identical),
+        )
 
     async def _reasons(self, sendable: Sendable, addresses: list[str]) -> dict[str, str]:
         """Why each address that is blocked is blocked."""

@@ -7,6 +7,7 @@ from activities.admission.templates import Templates
 from activities.providers import adapter_class
 from activities.providers.contract import Adapter
 from activities.settings.model import CONFIRMATION_PURPOSE, OWN_SOURCE, Sender, Settings
+from activities.settings.staging import bare_address
 from activities.unsubscribe.links import public_url_problem
 from onceward.codec import Codec
 from onceward.content import Channel
@@ -41,6 +42,10 @@ class LoadedSettings:
         for source in settings.sources:
             self._check_confirmations(source)
         self._check_unsubscribe_links()
+        self.redirects: dict[str, str] = {}
+        """`staging.redirect`, as each provider that can reach it spells it."""
+        for channel, address in settings.staging.redirect.items() if settings.staging else ():
+            self._add_redirect(channel, address)
 
     def require_encryption_choice(self) -> None:
         if self.settings.encryption.enabled and not self.codec.encrypts:
@@ -71,6 +76,16 @@ class LoadedSettings:
         """Keyed hashes of a normalised address. Store the first; search for any."""
         return self.codec.keyed_hashes(fold_address(channel, address).encode())
 
+    def may_reach(self, channel: Channel, address: str) -> bool:
+        """Whether `[staging]` lets a normalised address be sent to. The redirect always may."""
+        if (staging := self.settings.staging) is None or staging.allows(channel, address):
+            return True
+        return any(
+            bare_address(channel, redirect) == bare_address(channel, address)
+            for provider, redirect in self.redirects.items()
+            if self.adapters[provider].capabilities.channel is channel
+        )
+
     async def close(self) -> None:
         await asyncio.gather(*(adapter.close() for adapter in self.adapters.values()))
 
@@ -85,6 +100,18 @@ class LoadedSettings:
         except ValueError as error:
             problem = error if sender.from_ else "is required"
             raise BadSettings(f"senders.{name}.from: {problem}") from None
+
+    def _add_redirect(self, channel: Channel, address: str) -> None:
+        """One provider is enough, as a device token or an endpoint belongs to only one."""
+        names = [name for name, one in self.adapters.items() if one.capabilities.channel is channel]
+        problems = []
+        for name in names:
+            try:
+                self.redirects[name] = self.adapters[name].normalise(address)
+            except ValueError as error:
+                problems.append(error)
+        if names and len(problems) == len(names):
+            raise BadSettings(f"staging.redirect.{channel}: {problems[0]}")
 
     def _check_unsubscribe_links(self) -> None:
         with_topic = [name for name, purpose in self.settings.purposes.items() if purpose.topic]

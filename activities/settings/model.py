@@ -35,6 +35,7 @@ from activities.setting_types import (
 from activities.settings.attachments import AttachmentSettings
 from activities.settings.gateway import GatewaySettings
 from activities.settings.sources import SourceSettings
+from activities.settings.staging import StagingSettings
 from activities.store.client import check_url
 from onceward.codec import decode_key
 from onceward.content import Channel
@@ -179,6 +180,7 @@ class Settings(Section):
     attachments: AttachmentSettings = AttachmentSettings()
     quiet_hours: QuietHours | None = None
     recipient_cap: RecipientCap | None = None
+    staging: StagingSettings | None = None
 
     @field_validator("priorities", mode="before")
     @classmethod

@@ -18,7 +18,7 @@ from activities.providers.contract import Adapter
 from activities.settings.file import load_settings, require_settings
 from activities.settings.loaded import BadSettings, LoadedSettings
 from activities.store.connection import UNAVAILABLE, Store
-from onceward import OncewardError
+from onceward import Channel, OncewardError
 from onceward.client import connect_temporal
 from workers.operations.connect import read_configured_ties
 from workers.operations.search_attributes import require_attributes
@@ -72,6 +72,23 @@ def _settings(path: Path, config: LoadedSettings) -> list[Finding]:
         findings.append(Finding("unsubscribe links", "warning", lacking))
     if not config.codec.encrypts:
         findings.append(Finding("encryption", "warning", "off: Temporal stores requests plain"))
+    return findings + _staging(config)
+
+
+def _staging(config: LoadedSettings) -> list[Finding]:
+    """A warning, as it must be noticed if it reaches production."""
+    if (staging := config.settings.staging) is None:
+        return []
+    allowed = f"only {', '.join(staging.allow)}" if staging.allow else "nobody"
+    others = "rejected"
+    if staging.redirect:
+        others = f"redirected on {', '.join(staging.redirect)}, and rejected on any other channel"
+    findings = [Finding("staging", "warning", f"on: it allows {allowed}. The rest are {others}")]
+    for name, source in config.settings.sources.items():
+        to, is_redirected = source.confirm_to, Channel.WEBHOOK in staging.redirect
+        if to and not (is_redirected or config.may_reach(Channel.WEBHOOK, to)):
+            stopped = f"they are rejected, as {to} is not in staging.allow"
+            findings.append(Finding(f"staging: confirmations to {name}", "warning", stopped))
     return findings
 
 

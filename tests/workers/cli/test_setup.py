@@ -37,18 +37,29 @@ async def test_setup_needs_no_settings_and_can_run_twice(world, tmp_path, monkey
     assert await missing_attributes(await connect_temporal()) == []
 
 
-async def test_the_check_passes_all_twelve_providers_and_changes_and_sends_nothing(world):
+async def test_the_check_passes_every_provider_and_changes_and_sends_nothing(world):
     await world.prepare({kind: kind for kind in BUILT_IN})
     before = sorted(await world.redis.keys())
     code, checks = await checked(world)
     assert (code, with_status(checks, "warning")) == (0, set())
     assert with_status(checks, "not checked") == {
         "apns: credentials",
+        "apprise: credentials",
         "webhook: credentials",
         "slack: lookup",
     }
     assert (world.sandbox.calls, sorted(await world.redis.keys())) == ([], before)
     assert {"database", "database writes", "installation"} <= with_status(checks, "ok")
+
+
+async def test_the_check_says_that_staging_is_on_and_which_confirmations_it_stops(world):
+    await world.prepare({"mail": "sendgrid", "hooks": "webhook"})
+    world.tables["sources"] = {"shop": {"confirm_to": "endpoint-1"}}
+    world.tables["staging"] = {"allow": ["*@bank.example"], "redirect": {"email": "q@qa.example"}}
+    code, checks = await checked(world)
+    assert code == 0
+    assert with_status(checks, "warning") == {"staging", "staging: confirmations to shop"}
+    assert checks["staging"][1].startswith("on: it allows only *@bank.example. The rest are redir")
 
 
 async def test_the_check_names_each_fault(world):
