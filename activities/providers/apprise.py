@@ -102,6 +102,8 @@ class Apprise(HttpAdapter[AppriseSettings, ChatContent]):
             if self._plugins[message.to].run(self._escaped(message), response).succeeded:
                 return Answer(Outcome.ACCEPTED)
             return Answer(Outcome.UNKNOWN, "not_confirmed", "Apprise saw no success in the answer")
+        if response.status == 503:  # we cannot know that this service means "send it again"
+            return Answer(Outcome.UNKNOWN, "http_503", maybe_sent=True)
         is_refusal = response.status in (400, 422)
         return by_status(response, is_refusal and f"http_{response.status}", scope=Scope.ROUTE)
 

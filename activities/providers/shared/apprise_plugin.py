@@ -67,18 +67,17 @@ _RUN = ContextVar[Run]("apprise_run")
 
 
 class _OfflineRequests:
-    """What a plugin sees as `requests`. Outside a run it is the real one."""
+    """What a plugin sees as `requests`."""
 
     def __getattr__(self, name: str) -> Any:
-        if run := _RUN.get(None):
-            if name == "request":
-                return partial(_note_request, run)
-            if name in _METHODS:
-                return partial(_note_request, run, name)
-        return getattr(requests, name)
+        if name == "request":
+            return _note_request
+        return partial(_note_request, name) if name in _METHODS else getattr(requests, name)
 
 
-def _note_request(run: Run, method: str, url: str, **options: Any) -> requests.Response:
+def _note_request(method: str, url: str, **options: Any) -> requests.Response:
+    if (run := _RUN.get(None)) is None:  # some plugins log out when they are discarded
+        raise requests.ConnectionError
     parts = {name: options.get(name) for name in _REQUEST_PARTS}
     run.written.append(requests.Request(method, url, **parts).prepare())
     if run.response is None or len(run.written) > 1:

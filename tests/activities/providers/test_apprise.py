@@ -5,12 +5,14 @@ import json
 import logging
 from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 import apprise.plugins
 import pytest
 import requests
 
 from activities.providers.contract import Scope
+from activities.providers.shared.apprise_plugin import Plugin
 from activities.providers.shared.transport import Transport
 from activities.settings.file import validate
 from activities.settings.loaded import BadSettings
@@ -18,6 +20,7 @@ from onceward.errors import InvalidRequest
 from onceward.record import Outcome
 from tests.support.benches import bench_for
 from workers.conformance import Conformance
+from workers.sandbox.faults import Fault
 from workers.sandbox.imitation import Letter, Reply
 from workers.sandbox.providers.apprise import TOKEN, AppriseImitation
 
@@ -53,17 +56,21 @@ async def bench():
         yield bench
 
 
-class TestDiscord(Conformance):
+class AppriseConformance(Conformance):
+    departures: ClassVar = {Fault.UNAVAILABLE: {Outcome.UNKNOWN}}
+
+
+class TestDiscord(AppriseConformance):
     class imitation(AppriseImitation):
         services = ("discord",)
 
 
-class TestTeams(Conformance):
+class TestTeams(AppriseConformance):
     class imitation(AppriseImitation):
         services = ("teams",)
 
 
-class TestTelegram(Conformance):
+class TestTelegram(AppriseConformance):
     class imitation(AppriseImitation):
         services = ("telegram",)
 
@@ -215,6 +222,10 @@ async def test_no_answer_or_log_line_holds_the_url(bench, caplog):
     finally:
         root.removeHandler(handler)
     assert TOKEN not in repr([answers, bench.adapter.settings, [one.getMessage() for one in lines]])
+
+
+def test_a_plugin_cannot_call_out_between_runs():
+    assert Plugin("json://127.0.0.1/").limits.send("a") is False
 
 
 def test_no_plugin_that_uses_requests_has_another_way_out_that_we_would_miss():
