@@ -59,7 +59,7 @@ def _redirected(option: ProviderOption, sendable: Sendable) -> ProviderOption | 
     adapter, config = option.adapter, sendable.config
     if (to := config.redirects.get(option.provider)) is None:
         return None
-    message = _readdressed(option.message, to)
+    message = readdressed(option.message, to)
     try:
         adapter.check(message)
     except InvalidRequest:
@@ -77,7 +77,7 @@ def _redirected(option: ProviderOption, sendable: Sendable) -> ProviderOption | 
     )
 
 
-def _readdressed(message: Message[Any], to: str) -> Message[Any]:
+def readdressed(message: Message[Any], to: str) -> Message[Any]:
     content = message.content
     if isinstance(content, ChatContent):  # the thread is in another conversation
         content = content.model_copy(update={"thread": None})

@@ -33,9 +33,8 @@ async def test_an_empty_section_stops_every_channel_and_what_was_already_open(wo
     await world.prepare(KINDS | {"rooms": "apprise"})
     world.tables["sources"] = {"shop": {"confirm_to": "endpoint-1"}}
     await world.start()
-    world.sandbox.act_out("rate-limit", times=1, retry_after="2")
-    await world.submit(waiting := world.request("mail"))
     world.sandbox.act_out("rate-limit", retry_after="2")
+    await world.submit(waiting := world.request("mail"))
     await world.reaches(waiting, "held")
     set_staging(world)
 
@@ -47,7 +46,7 @@ async def test_an_empty_section_stops_every_channel_and_what_was_already_open(wo
         record = await world.reaches(request, "rejected")
         assert "staging: the recipient is not in staging.allow" in record.reason
         assert not record.maybe_sent
-    await world.has(len(requests) + 3, "rejected")  # with a fallback and a confirmation
+    await world.has(len(requests) + 4, "rejected")  # with a fallback and two confirmations
     assert {call.to for call in world.sandbox.calls} == {waiting["to"]}
     assert (world.sandbox.received, await suppressed(world)) == ([], set())
 
