@@ -1,6 +1,6 @@
 """Teams, Discord, Telegram and other services. Apprise writes the request, and we make it."""
 
-from typing import Annotated
+from typing import Annotated, cast
 
 import httpx
 from pydantic import AfterValidator, Field, SecretStr
@@ -90,9 +90,8 @@ class Apprise(HttpAdapter[AppriseSettings, ChatContent]):
         url = httpx.URL(made[0].url or "")
         if self.settings.base_url:
             url = httpx.URL(self.settings.base_url + url.raw_path.decode())
-        request = httpx.Request(
-            made[0].method or "", url, headers=dict(made[0].headers), content=made[0].body
-        )
+        headers, body = cast("dict[str, str]", made[0].headers), cast("bytes", made[0].body)
+        request = httpx.Request(made[0].method or "", url, headers=dict(headers), content=body)
         return dialect_of(plugin.name).amend(request, message.content.text)
 
     def judge(self, response: Response, message: Message[ChatContent]) -> Answer:

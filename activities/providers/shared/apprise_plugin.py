@@ -118,7 +118,7 @@ class Plugin:
             with suppress(_Stopped):
                 plugin = self._instance()
                 form = plugin.resolve_format(NotifyFormat.TEXT)
-                body = convert_between(NotifyFormat.TEXT, form, text)
+                body = convert_between(NotifyFormat.TEXT, form, text)  # type: ignore[no-untyped-call]
                 run.succeeded = plugin.notify(body=body, body_format=form, body_passthrough=False)
         finally:
             _RUN.reset(token)
