@@ -62,7 +62,9 @@ def bare_address(channel: Channel, address: str) -> str:
 def redirection(channel: Channel, recipient: str, redirect: str) -> LeftOut:
     """What the record says. The tag tells apart two redirects that look the same once masked."""
     tag = hashlib.sha256(bare_address(channel, redirect).encode()).hexdigest()[:4]
-    reason = f"staging: redirected to {mask_address(channel, redirect)} #{tag}"
+    is_name = channel in (Channel.CHAT, Channel.WEBHOOK)
+    shown = redirect if is_name else f"{mask_address(channel, redirect)} #{tag}"
+    reason = f"staging: redirected to {shown}"
     return LeftOut(field="to", index=0, address=mask_address(channel, recipient), reason=reason)
 
 

@@ -66,6 +66,7 @@ async def test_the_allowed_get_theirs_and_the_rest_goes_to_each_channels_redirec
         assert reason.startswith("staging: redirected to ")
         assert not [one for one in (QA, QA_NUMBER, push) if one in record.model_dump_json()]
     assert sorted(letter.to for letter in world.sandbox.received) == sorted(redirect.values())
+    assert left_out(await world.client.status(id_of(requests[4])))[0][1].endswith(hook)
     assert "thread_ts" not in world.sandbox.received_by(chat)[0].request
 
     copies = {"cc": ['"a@bank.example" <a@example.com>', "b@bank.example"], "bcc": [QA]}
