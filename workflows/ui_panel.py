@@ -96,7 +96,7 @@ def _known(record: Record) -> list[str]:
 def _attempt(attempt: Attempt) -> str:
     permit = f", permit: {attempt.permit.rule}" if attempt.permit else ""
     said = f"{attempt.outcome}{_aside(attempt.provider_id or attempt.code)}"
-    copies = f", suppressed copies left out: {len(attempt.left_out)}" if attempt.left_out else ""
+    copies = f", addresses left out: {len(attempt.left_out)}" if attempt.left_out else ""
     return f"attempt {attempt.number} at {literal(attempt.provider)}: {said}{permit}{copies}"
 
 

@@ -13,6 +13,7 @@ from activities.context import Context, first_run_id
 from activities.lookups.controls import Control
 from activities.lookups.pacer import Pacer
 from activities.lookups.queue import LookupQueue, Search, budget
+from activities.lookups.redirected import as_sent
 from activities.privacy.masking import scrub
 from activities.providers.contract import Lookalike, LookupFailed, Message, Report, Sought
 from onceward import history
@@ -67,6 +68,7 @@ class ProviderLog:
             created_at=since,
             deadline=datetime.now(UTC),
         )
+        message = await as_sent(message, self.provider, self.config, self.store)
         return Sought(message, since - _CLOCK_MARGIN)
 
     def likely_from(self, sender: str) -> str:

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -49,9 +50,11 @@ async def _members(
 ) -> tuple[str | None, dict[str, float]]:
     """The group that holds this message, and the time of each other member's first call."""
     own_group, others = None, dict[str, float]()
+    # A template that the provider fills in has no text here, and may have become this very text.
+    textless = replace(message, content=message.content.model_copy(update={"text": ""}))
     # Release 0.1.0 put no part of the log in a group's name.
     for part in {config.adapters[provider].log_part(message.from_), ""}:
-        for group in _groups(config, provider, message, part):
+        for group in {g for m in (message, textless) for g in _groups(config, provider, m, part)}:
             for reference, at in (await store.calls.same_text(group)).items():
                 if reference == message.reference:
                     own_group = group

@@ -10,7 +10,6 @@ from datetime import UTC, datetime, timedelta
 from activities.admission.admit import series
 from activities.context import Context, this_run_id, this_workflow_id
 from activities.holds import hold_ids
-from activities.providers.contract import Suppression
 from activities.sending.bulkhead import Bulkhead
 from activities.sending.consent import Consent, ConsentReader
 from activities.sending.loading import Sendable
@@ -55,7 +54,7 @@ class Claimer:
         if consent.voids_permit:
             return facts.PermitVoid()
         answer = await self._ask(sendable, consent, sendable.options, {}, peek=True)
-        return _no_call(answer) if isinstance(answer, answers.Refusal) else facts.Clear()
+        return _no_call(answer, consent) if isinstance(answer, answers.Refusal) else facts.Clear()
 
     @asynccontextmanager
     async def claim(
@@ -112,7 +111,7 @@ class Claimer:
                 yield facts.Declined()
             else:
                 assert isinstance(answer, answers.Refusal)
-                yield _no_call(answer)
+                yield _no_call(answer, consent)
         finally:
             self._leave_all_but(entered, None)
 
@@ -144,7 +143,7 @@ class Claimer:
         while True:
             request = self._request(sendable, with_slot, pings)
             request.peek, request.may_wait, request.rate_token_for = peek, may_wait, rate_token_for
-            request.suppressed, request.left_out = consent.refusal, consent.left_out or None
+            request.suppressed, request.left_out = bool(consent.refusal), consent.left_out or None
             answer = await self._context.store.calls.claim(request)
             if not isinstance(answer, answers.Ping):
                 return answer
@@ -218,7 +217,7 @@ def _holds_of(option: ProviderOption) -> list[str]:
     return [*option.breakers.values(), option.slot_hold, pause]
 
 
-def _no_call(answer: answers.Refusal) -> facts.NoCall:
+def _no_call(answer: answers.Refusal, consent: Consent) -> facts.NoCall:
     match answer:
         case answers.Held():
             return facts.Blocked(code=answer.code, reason=answer.reason, listed=True)
@@ -230,5 +229,5 @@ def _no_call(answer: answers.Refusal) -> facts.NoCall:
         case answers.Superseded():
             return facts.Superseded(by=answer.by)
         case answers.Suppressed():
-            unwanted = answer.why.startswith((Suppression.UNSUBSCRIBE, Suppression.COMPLAINT))
-            return facts.Suppressed(why=answer.why, unwanted=unwanted)
+            assert consent.refusal
+            return consent.refusal

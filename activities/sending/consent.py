@@ -14,23 +14,25 @@ from activities.database.connection import (
 from activities.database.data_key import DataKeyLocked
 from activities.database.opt_outs import Entry, OptOuts
 from activities.privacy.masking import mask_address
+from activities.providers.contract import Suppression
 from activities.recipients.suppression import blocks
 from activities.recipients.suppression_changes import SuppressionChanges
 from activities.sending.loading import Sendable
 from activities.sending.options import ProviderOption
-from activities.sending.staging import PREFIX, Staged
+from activities.sending.staging import Staged
 from activities.settings.model import PurposeSettings
 from activities.settings.staging import redirection_in
 from onceward.content import EmailContent
 from onceward.record import LeftOut, Rule
 from onceward.request import Priority
+from workflows.lifecycle.facts import Suppressed
 
 _CATCH_UP_EVERY_SECONDS = 1
 
 
 @dataclass(frozen=True)
 class Consent:
-    refusal: str | None = None
+    refusal: Suppressed | None = None
     """Why nothing may be sent to the recipient."""
     left_out: list[LeftOut] = field(default_factory=list)
     voids_permit: bool = False
@@ -57,17 +59,19 @@ class ConsentReader:
     async def read(self, staged: Staged) -> Consent:
         """Raises if the list cannot be read, unless the notification is `critical`."""
         if staged.refusal:
-            return Consent(refusal=staged.refusal)
+            return Consent(refusal=Suppressed(code="staging", why=staged.refusal))
         sendable = staged.sendable
         request, spec, content = sendable.request, sendable.spec, sendable.request.content
         lists = {"cc": content.cc, "bcc": content.bcc} if isinstance(content, EmailContent) else {}
         copies = {(name, i): one for name, listed in lists.items() for i, one in enumerate(listed)}
-        reasons = await self._reasons(sendable, [request.to, staged.to, *copies.values()])
-        if request.to in reasons:
-            return Consent(refusal=reasons[request.to])
-        if why := reasons.get(staged.to):
-            return Consent(refusal=f"{PREFIX}the redirect address is suppressed: {why}")
-        reasons |= staged.barred_copies
+        entries = await self._entries(sendable, [request.to, staged.to, *copies.values()])
+        if entry := entries.get(request.to):
+            unwanted = entry.reason in (Suppression.UNSUBSCRIBE, Suppression.COMPLAINT)
+            return Consent(refusal=Suppressed(why=_reason(entry), unwanted=unwanted))
+        if entry := entries.get(staged.to):
+            why = f"the redirect address is suppressed: {_reason(entry)}"
+            return Consent(refusal=Suppressed(code="staging", why=why))
+        reasons = {one: _reason(entry) for one, entry in entries.items()} | staged.barred_copies
         # A copy that was left out stays out, so that a repeated call is the same call.
         still_out = [one for one in spec.left_out if one.field != "to"]
         earlier = {(one.field, one.index) for one in still_out}
@@ -88,8 +92,8 @@ class ConsentReader:
             voids_permit=bool(differs and must_be_identical),
         )
 
-    async def _reasons(self, sendable: Sendable, addresses: list[str]) -> dict[str, str]:
-        """Why each address that is blocked is blocked."""
+    async def _entries(self, sendable: Sendable, addresses: list[str]) -> dict[str, Entry]:
+        """The entry that blocks each address that is blocked."""
         request = sendable.request
         is_urgent = request.priority is Priority.CRITICAL
         timeout = URGENT_TIMEOUT_SECONDS if is_urgent else TIMEOUT_SECONDS
@@ -105,7 +109,7 @@ class ConsentReader:
             raise
         purpose = sendable.config.settings.purposes.get(request.purpose) or PurposeSettings()
         by_hash = {
-            entry.address_hash: _reason(entry)
+            entry.address_hash: entry
             for entry in entries
             if entry.channel is request.channel and blocks(entry, request.priority, purpose)
         }

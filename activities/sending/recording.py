@@ -17,6 +17,7 @@ from activities.sending.claimer import Granted
 from activities.sending.doubt_policy import with_doubt_policy
 from activities.sending.loading import Sendable
 from activities.sending.options import ProviderOption
+from activities.settings.staging import redirection_in
 from activities.store.calls import CallOutcome, CallResult, Claim, ScheduledPoll
 from activities.store.client import milliseconds
 from onceward.record import Attempt, Outcome
@@ -48,7 +49,7 @@ async def record(context: Context, sendable: Sendable, granted: Granted, answer:
         # With another provider to go to, it need not keep this one's wait.
         wait=None if sendable.options[1:] else max(answer.wait or 0, answer.backoff or 0) or None,
     )
-    if answer.suppress:
+    if answer.suppress and not redirection_in(granted.left_out):  # or it is about the redirect
         called.suppression = NewSuppression(
             reason=answer.suppress, provider=option.provider, at=granted.at
         )

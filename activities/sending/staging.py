@@ -13,9 +13,6 @@ from onceward.content import ChatContent, EmailContent
 from onceward.errors import InvalidRequest
 from onceward.record import LeftOut
 
-PREFIX = "staging: "
-"""Starts every reason that is given here."""
-
 
 @dataclass(frozen=True)
 class Staged:
@@ -38,10 +35,10 @@ def stage(sendable: Sendable) -> Staged:
     if staging is None:
         return Staged(sendable)
     copies = [*content.cc, *content.bcc] if isinstance(content, EmailContent) else []
-    barred = {one: f"{PREFIX}not allowed" for one in copies if not config.may_reach(channel, one)}
+    barred = {one: "staging: not allowed" for one in copies if not config.may_reach(channel, one)}
     if config.may_reach(channel, request.to):
         return Staged(sendable, barred_copies=barred)
-    refusal = f"{PREFIX}the recipient is not in staging.allow, and"
+    refusal = "the recipient is not in staging.allow, and"
     if channel not in staging.redirect:
         return Staged(sendable, f"{refusal} there is no staging.redirect.{channel}")
     if not (options := [new for one in sendable.options if (new := _redirected(one, sendable))]):
@@ -49,7 +46,7 @@ def stage(sendable: Sendable) -> Staged:
     to = options[0].message.to
     for one in copies:  # providers refuse a repeated address
         if bare_address(channel, one) == bare_address(channel, to):
-            barred[one] = f"{PREFIX}it gets the redirected message"
+            barred[one] = "staging: it gets the redirected message"
     note = redirection(channel, request.to, to)
     return Staged(replace(sendable, options=options), redirection=note, barred_copies=barred)
 

@@ -67,8 +67,8 @@ class ClaimRequest(BaseModel):
     keep_until: int
     rank: int
     """Of its priority. 0 is `critical`."""
-    suppressed: str | None = None
-    """Why the recipient must get nothing. An earlier call, or evidence of one, is told first."""
+    suppressed: bool = False
+    """The recipient must get nothing. An earlier call, or evidence of one, is told first."""
     left_out: list[LeftOut] | None = None
     options: list[Option]
     holds: list[str]
@@ -149,7 +149,6 @@ class Superseded(BaseModel):
 
 class Suppressed(BaseModel):
     verdict: Literal["suppressed"]
-    why: str
 
 
 Refusal = Held | HasEvidence | Cancelled | Superseded | Suppressed

@@ -65,10 +65,10 @@ class Permit(BaseModel):
 
 
 class LeftOut(BaseModel):
-    """A copy that was not sent, because its address is suppressed."""
+    """An address that a call did not go to, because of the suppression list or `[staging]`."""
 
     field: str
-    """`cc` or `bcc`."""
+    """`cc` or `bcc`, or `to` if the call was redirected."""
     index: int
     """Its place in that list, from 0, once repeated addresses are dropped."""
     address: str

@@ -40,7 +40,7 @@ async def test_a_plain_temporal_client_sends_once_and_reads_one_record(world):
     await eventually(lambda: world.count(query))
 
 
-async def test_each_of_the_twelve_providers_sends_through_a_workflow(world):
+async def test_each_provider_sends_through_a_workflow(world):
     await world.start({kind: kind for kind in BUILT_IN})
     requests = [world.request(kind) for kind in sorted(BUILT_IN, reverse=True)]
     records = await asyncio.gather(*map(world.client.send, requests))

@@ -1,11 +1,16 @@
 """With `[staging]`, who gets what, counted at the provider."""
 
 import asyncio
+from types import SimpleNamespace
 
+import pytest
+
+from activities.lookups.redirected import RedirectChanged, as_sent
 from activities.settings.file import validate
 from activities.settings.loaded import LoadedSettings
 from tests.support.consent import in_force
 from tests.support.world import eventually, id_of
+from workers.sandbox.imitation import Reply
 
 KINDS = {"mail": "sendgrid", "texts": "twilio", "push": "fcm", "chat": "slack", "hooks": "webhook"}
 QA, QA_NUMBER = "qa@tests.example", "+12025550199"
@@ -120,3 +125,51 @@ async def test_a_promise_to_drop_repeats_does_not_cover_a_call_to_another_addres
     set_staging(world, redirect={"email": QA})
     await world.reaches(request, "unknown", "accepted")
     assert (world.received(request), world.sandbox.calls_to(QA)) == (1, [])
+
+
+async def test_a_refusal_by_staging_has_its_own_code(world):
+    await world.start()
+    set_staging(world)
+    record = await world.client.send(world.request())
+    assert (record.state, record.code) == ("rejected", "staging")
+    assert record.reason.startswith("staging: the recipient is not in staging.allow")
+
+
+async def test_a_provider_that_says_the_redirect_opted_out_suppresses_no_real_recipient(world):
+    await world.start()
+    set_staging(world, redirect={"sms": QA_NUMBER})
+    opted_out = Reply.json(400, {"code": 21610, "message": "Unsubscribed recipient"})
+    world.sandbox.imitations["texts"].fail = lambda _: opted_out
+    world.sandbox.act_out("refuse", to=QA_NUMBER)
+    await world.submit(request := world.request("texts"))
+    await world.handle(request).result()
+    assert (await world.client.status(id_of(request))).code == "21610"
+    assert await suppressed(world) == set()
+
+
+async def test_an_unclear_redirected_call_is_looked_for_where_it_went(world):
+    await world.start({"texts": "twilio"}, settle=1)
+    set_staging(world, redirect={"sms": QA_NUMBER})
+    for fault, permits in (("take-then-drop", []), ("drop", ["resend_if_absent"])):
+        world.sandbox.act_out(fault, times=1)
+        await world.submit(request := with_content(world.request(), text=fault))
+        await world.reaches(request, "unknown", "accepted")
+        await world.client.send(with_content(world.request(), text=f"A control for {fault}"))
+        record = await world.reaches(request, "accepted", "review")
+        assert record.state == "accepted"
+        assert [one.permit.rule for one in record.attempts if one.permit] == permits
+        assert [one.to for one in world.sandbox.received if one.text == fault] == [QA_NUMBER]
+
+
+async def test_a_lookup_fails_once_the_redirect_of_its_call_has_changed(world):
+    await world.start({"texts": "twilio"}, settle=1)
+    set_staging(world, redirect={"sms": QA_NUMBER})
+    world.sandbox.act_out("take-then-drop", times=1)
+    world.sandbox.act_out("lookup-forbidden")
+    await world.submit(request := world.request())
+    await world.reaches(request, "unknown", "review")
+    set_staging(world, redirect={"sms": "+12025550099"})
+    record = await world.client.status(id_of(request))
+    message = SimpleNamespace(reference=record.reference, attempt=1, to=request["to"])
+    with pytest.raises(RedirectChanged):
+        await as_sent(message, "texts", world.context.config, world.context.store)

@@ -25,8 +25,12 @@ def silence_ends_at(run: RunState) -> datetime | None:
 
 
 def permit_for(run: RunState) -> Permit | None:
-    """After a call that may have arrived, the fallback uses the permit meant for the resend."""
-    return run.permits.granted if run.record.state is State.UNRESOLVED else None
+    """After a call that may have arrived, the fallback uses the permit meant for the resend.
+
+    Once there are events, that permit was used, and the fallback follows their silence.
+    """
+    is_unused = run.record.state is State.UNRESOLVED and not run.record.events
+    return run.permits.granted if is_unused else None
 
 
 def trigger(run: RunState, now: datetime) -> Trigger | None:

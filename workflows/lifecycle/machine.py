@@ -195,7 +195,7 @@ class Lifecycle:
                 timers.let_time_pass(run, max(now, result.at))
             case facts.Suppressed():
                 run.fallback.available &= not result.unwanted
-                outcomes.refuse(run, "suppressed", f"suppressed: {result.why}", now)
+                outcomes.refuse(run, result.code, f"{result.code}: {result.why}", now)
             case facts.Superseded():
                 deferred.append(result)
             case facts.EvidenceArrived():

@@ -61,7 +61,7 @@ local function superseded()
 end
 
 local function suppressed()
-  if args.suppressed then return final({ verdict = 'suppressed', why = args.suppressed }) end
+  if args.suppressed then return final({ verdict = 'suppressed' }) end
 end
 
 -- A pause that is too new for this worker to know.

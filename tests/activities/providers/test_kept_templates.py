@@ -308,3 +308,18 @@ async def test_a_template_fails_over_only_where_it_is_kept_and_holds_no_other_ma
     await world.reaches(welcome, "accepted")
     assert {call.provider for call in world.calls(welcome)} == {"first", "last"}
     assert world.received(welcome) == 1
+
+
+async def test_free_text_does_not_claim_the_row_of_a_template_that_reads_the_same(world):
+    await world.prepare({"texts": "twilio"}, settle=1, templates={"welcome": IDS["twilio"]})
+    await world.start()
+    _, text = world.sandbox.imitations["texts"].templates.fill(IDS["twilio"], VARIABLES)
+    taken = world.request(content=WELCOME)
+    lost = world.request(to=taken["to"], content={"text": text})
+    async with world.other_traffic():
+        for request, fault in ((taken, Fault.TAKE_THEN_DROP), (lost, Fault.DROP)):
+            world.sandbox.act_out(fault, to=taken["to"], times=1)
+            await world.submit(request)
+            record = await world.reaches(request, "review", "accepted")
+            assert record.state == "review"
+    assert len(world.sandbox.received_by(taken["to"])) == 1

@@ -6,7 +6,7 @@ from activities.providers import BUILT_IN
 from tests.support.benches import bench_for
 from workers.sandbox.imitation import Refusal, Reply
 
-WITHOUT_A_PING = ("apns", "webhook")
+WITHOUT_A_PING = ("apns", "apprise", "webhook")
 WITH_A_PING = [kind for kind in BUILT_IN if kind not in (*WITHOUT_A_PING, "smtp")]
 
 

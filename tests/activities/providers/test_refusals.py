@@ -10,7 +10,7 @@ from workers.sandbox.faults import Fault
 from workers.sandbox.imitation import Reply
 from workers.sandbox.providers import fcm, postmark, resend, ses
 
-HTTP_KINDS = [kind for kind in BUILT_IN if kind != "smtp"]
+HTTP_KINDS = [kind for kind in BUILT_IN if kind not in ("smtp", "apprise")]
 NOVEL = "Something that no table lists"
 
 

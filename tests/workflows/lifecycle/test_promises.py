@@ -82,7 +82,9 @@ class Promises(RuleBasedStateMachine):
             assert not self.must_never_send
             assert self.story.now >= (self.record.send_at or START)
             self.check_permit(step.permit)
-        if isinstance(step, steps.StartFallback) and self.record.state not in TAKEN:
+        if isinstance(step, steps.StartFallback) and self.record.events:
+            assert not step.permit
+        elif isinstance(step, steps.StartFallback) and self.record.state not in TAKEN:
             assert self.record.state not in COULD_SEND
             self.check_permit(step.permit)
             assert not (step.permit and step.permit.provider)

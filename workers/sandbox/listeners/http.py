@@ -10,7 +10,7 @@ from workers.sandbox.faults import Rule
 from workers.sandbox.imitation import Call
 from workers.sandbox.server import Act, Sandbox
 
-_MAX_BODY_BYTES = 8 * 1024 * 1024
+_MAX_BODY_BYTES = 64 * 1024 * 1024
 _LETTER_FIELDS = ("provider", "id", "at", "from_", "to", "subject", "text", "reference", "attempt")
 
 
