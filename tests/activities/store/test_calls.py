@@ -66,7 +66,7 @@ async def test_an_event_stops_a_resend_from_the_moment_that_it_is_received(store
 
 
 async def test_a_suppressed_a_superseded_and_a_paused_one_get_no_claim(store):
-    assert await verdict(store, "a", suppressed="bounce") == "suppressed"
+    assert await verdict(store, "a", suppressed=True) == "suppressed"
     await store.used_keys.take("new", "r", "f", started_at=LATER, keep_until=LATER, series=["s"])
     assert (await store.calls.claim(request("b", series=["s"]))).by == "new"
     pause = Block(hold="pause:batch:jan", code="paused", reason="paused")
@@ -78,7 +78,7 @@ async def test_a_suppressed_a_superseded_and_a_paused_one_get_no_claim(store):
 async def test_a_call_that_was_made_is_told_before_a_suppression_with_the_copies_it_left_out(store):
     left_out = [LeftOut(field="cc", index=0, address="z***@example.com", reason="bounce")]
     assert await verdict(store, "a", left_out=left_out) == "go"
-    answer = await store.calls.claim(request("a", suppressed="bounce", run_id="after a reset"))
+    answer = await store.calls.claim(request("a", suppressed=True, run_id="after a reset"))
     assert Claim.model_validate_json(answer.claim).as_call(1).attempt.left_out == left_out
 
 

@@ -36,6 +36,7 @@ class _Relay:
             self,
             hostname="sandbox.example",
             enable_SMTPUTF8=True,
+            data_size_limit=64 * 1024 * 1024,
             auth_require_tls=False,
             authenticator=self._log_in,
             loop=asyncio.get_running_loop(),
