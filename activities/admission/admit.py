@@ -13,6 +13,9 @@ from activities import metrics
 from activities.admission.prepare import Prepared, check_horizon, check_whole
 from activities.admission.reading import NotRead, read_request
 from activities.admission.refusal import record_refusal
+from activities.attachments.checks import check_files
+from activities.attachments.contract import StoreDown
+from activities.attachments.files import has_files, held_for
 from activities.context import Context, first_run_id, this_workflow_id
 from activities.database.connection import (
     DATABASE_DOWN,
@@ -84,6 +87,8 @@ class Admission:
             )
             if lacks_link:
                 return facts.Admitted(plan=admitted.plan, blocked=DATABASE_DOWN)
+            if blocked := await self._mark_files(prepared, admitted.plan, config):
+                return facts.Admitted(plan=admitted.plan, blocked=blocked)
             if is_template:
                 _add_rendering(admitted, request, prepared.request, config.codec)
         except NotRead as error:
@@ -100,6 +105,30 @@ class Admission:
         except UNAVAILABLE:
             # Without the rendering, or the history would gain a copy of it with every try.
             return facts.Admitted(plan=admitted.plan, blocked=REDIS_DOWN)
+
+    async def _mark_files(
+        self, prepared: Prepared, plan: Plan, config: LoadedSettings
+    ) -> facts.Blocked | None:
+        """Completes the plan. Raises `InvalidRequest` for attachments that cannot be sent."""
+        if has_files(prepared.request.content):
+            plan.has_files, plan.call_timeout = True, plan.call_timeout + timing.FILE_SECONDS
+        try:
+            able, plan.files = await check_files(prepared, config)
+            plan.provider = next(iter(able.from_by_provider))
+        except StoreDown as error:
+            return held_for(error)
+        except InvalidRequest:
+            # A caller may delete a file that was sent, and a repeat is still a duplicate.
+            try:
+                recent = await self._context.store.used_keys.first_run_id(this_workflow_id())
+                if recent or await self._remembered(prepared.request, plan):
+                    return None
+            except DatabaseUnavailable:
+                return DATABASE_DOWN
+            except UNAVAILABLE:
+                return REDIS_DOWN
+            raise
+        return None
 
     async def _take_key(
         self, task: steps.Admit, request: Request, admitted: facts.Admitted, fingerprints: list[str]

@@ -11,6 +11,7 @@ from temporalio import activity
 from temporalio.common import RawValue
 
 from activities import metrics
+from activities.attachments.loader import FILE_ERRORS, FileLoader, no_call_after
 from activities.context import Context, this_run_id, this_workflow_id
 from activities.database.connection import DATABASE_DOWN, DatabaseUnavailable
 from activities.database.data_key import DataKeyLocked
@@ -27,7 +28,8 @@ from activities.store.client import milliseconds
 from activities.store.connection import REDIS_DOWN, UNAVAILABLE
 from onceward.record import Outcome
 from workflows.lifecycle import facts, steps
-from workflows.lifecycle.timing import DISPATCH_MARGIN_SECONDS
+from workflows.lifecycle.plan import FileMark
+from workflows.lifecycle.timing import DISPATCH_MARGIN_SECONDS, FILE_SECONDS
 
 # Temporal could give up on the dispatch before a later call had ended.
 _LATEST_START_SECONDS = DISPATCH_MARGIN_SECONDS - 2
@@ -40,6 +42,7 @@ class Dispatcher:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._claimer = Claimer(context)
+        self._files = FileLoader(context)
 
     @activity.defn(name=steps.CheckHold.activity)
     async def check_hold(self, spec: steps.CheckHold, request: RawValue) -> facts.CheckResult:
@@ -47,13 +50,17 @@ class Dispatcher:
             sendable = await load(self._context, spec, request)
             if not isinstance(sendable, Sendable):
                 return sendable
-            return _not_now(sendable) or await self._claimer.peek(sendable)
+            result = _not_now(sendable) or await self._claimer.peek(sendable)
+            if sendable.has_files and isinstance(result, facts.Clear):
+                await self._files.check(sendable)
         except Exception as error:
             return _held_by(error)
+        return result
 
     @activity.defn
     async def dispatch(self, spec: steps.Dispatch, request: RawValue) -> facts.CallResult:
         began, store = time.monotonic(), self._context.store
+        marks: list[FileMark] = []
         async with AsyncExitStack() as slot:
             try:
                 sendable = await load(self._context, spec, request)
@@ -61,6 +68,12 @@ class Dispatcher:
                     return sendable
                 if later := _not_now(sendable) or _needs_more_time(sendable):
                     return later
+                if sendable.has_files:
+                    # No file is read for a message that is held anyway.
+                    if not isinstance(held := await self._claimer.peek(sendable), facts.Clear):
+                        return held
+                    sendable, marks = await slot.enter_async_context(self._files.loaded(sendable))
+                    began = min(time.monotonic(), began + FILE_SECONDS)
                 granted = await slot.enter_async_context(self._claimer.claim(sendable))
             except Exception as error:  # no call has been made, so there is nothing to doubt
                 return _held_by(error)
@@ -73,7 +86,9 @@ class Dispatcher:
                     await store.calls.give_back(this_run_id(), spec)
                 return unused
             answer = await _call(granted.option)
-        return await record(self._context, sendable, granted, answer)
+        called = await record(self._context, sendable, granted, answer)
+        called.files = marks
+        return called
 
     @activity.defn
     async def withdraw(self, spec: steps.Withdraw, _: RawValue) -> facts.ChoreResult:
@@ -102,7 +117,9 @@ class Dispatcher:
         return await self._context.store.calls.fence(this_workflow_id(), this_run_id(), spec, claim)
 
 
-def _held_by(error: Exception) -> facts.Blocked:
+def _held_by(error: Exception) -> facts.Blocked | facts.FileFailed:
+    if isinstance(error, FILE_ERRORS):
+        return no_call_after(error)
     if isinstance(error, UNAVAILABLE):
         return REDIS_DOWN
     if isinstance(error, DatabaseUnavailable):
@@ -120,6 +137,7 @@ def _held_by(error: Exception) -> facts.Blocked:
 def _needs_more_time(sendable: Sendable) -> facts.NeedsMoreTime | None:
     """Temporal must not give up on a call that may still succeed."""
     needed = max(option.adapter.settings.timeout for option in sendable.options)
+    needed += FILE_SECONDS if sendable.has_files else 0
     given = activity.info().start_to_close_timeout
     is_short = given and given.total_seconds() + 0.01 < needed + DISPATCH_MARGIN_SECONDS
     return facts.NeedsMoreTime(call_timeout=needed) if is_short else None

@@ -6,6 +6,8 @@ from temporalio.common import RawValue
 
 from activities.admission.prepare import prepare_admitted
 from activities.admission.reading import NotRead, read_request
+from activities.attachments.checks import within_limits
+from activities.attachments.files import has_files
 from activities.context import Context
 from activities.database.connection import DATABASE_DOWN, DatabaseUnavailable
 from activities.database.data_key import DataKey, DataKeyLocked
@@ -30,6 +32,11 @@ class Sendable:
     has_backup: bool
     """More than one provider could carry it, whatever its permit allows."""
 
+    @property
+    def has_files(self) -> bool:
+        """Its messages lack the bytes of some attachments until a `FileLoader` has read them."""
+        return has_files(self.request.content)
+
 
 async def load(
     context: Context, spec: CallSpec, inline: RawValue
@@ -42,6 +49,7 @@ async def load(
         request = await read_request(context, inline, config.codec, rendered=True)
         data_key = await _key_if_needed(context, config, spec, request)
         prepared = prepare_admitted(request, config, spec.sender, data_key)
+        prepared = within_limits(prepared, spec.files, config)
     except DatabaseUnavailable:
         return DATABASE_DOWN
     except DataKeyLocked as error:

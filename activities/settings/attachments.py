@@ -1,8 +1,45 @@
 """The `[attachments]` section."""
 
-from activities.setting_types import Plain, Section
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, PlainValidator, model_validator
+
+from activities.attachments.location import Location
+from activities.setting_types import BaseUrl, Plain, Secret, Section
+
+
+def _prefix(value: Any) -> Location:
+    text = str(value).strip()
+    if "*" in text:
+        raise ValueError("takes no pattern. A prefix covers everything below it")
+    return Location.read(text)
+
+
+Prefix = Annotated[Location, PlainValidator(_prefix)]
+
+
+class S3Settings(Section):
+    """What is left out comes from the `AWS_*` variables, or from the machine's role."""
+
+    region: Plain | None = None
+    endpoint: BaseUrl | None = None
+    access_key_id: Plain | None = None
+    secret_access_key: Secret | None = None
+    session_token: Secret | None = None
+
+    @model_validator(mode="after")
+    def _credentials_are_whole(self) -> Self:
+        pair = (self.access_key_id, self.secret_access_key)
+        if not all(pair) and (any(pair) or self.session_token):
+            raise ValueError("needs both access_key_id and secret_access_key, or no credentials")
+        return self
 
 
 class AttachmentSettings(Section):
-    allow: list[Plain] = []
+    allow: Annotated[
+        list[Prefix], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+    ] = []
     """The prefixes under which an attachment's `uri` may lie."""
+    store: Prefix | None = None
+    """Where the gateway keeps large attachments. Default: a folder beside the SQLite file."""
+    s3: S3Settings = S3Settings()

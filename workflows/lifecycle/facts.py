@@ -8,7 +8,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field, field_serializer
 
 from onceward.record import Attempt, Decision, Event, Lookup, Original, Outcome, Permit, Reply
-from workflows.lifecycle.plan import LIFECYCLE_VERSION, DoubtPolicy, Plan
+from workflows.lifecycle.plan import LIFECYCLE_VERSION, DoubtPolicy, FileMark, Plan
 
 
 class HoldCode(StrEnum):
@@ -28,6 +28,7 @@ class HoldCode(StrEnum):
     REDIS = "redis"
     DATABASE = "database"
     TEMPORAL = "temporal"
+    FILE_STORE = "file_store"
     WORKER_ERROR = "worker_error"
 
 
@@ -109,6 +110,8 @@ class Called(Stamped):
     """A wait that the workflow must keep itself."""
     blame: Blame | None = None
     suppression: NewSuppression | None = None
+    files: list[FileMark] = []
+    """Of the bytes that this call carried."""
     gated: bool = Field(False, exclude=True)
     """What lifecycle version 1 stored in place of `blame`."""
 
@@ -173,6 +176,14 @@ class Suppressed(BaseModel):
     """The person does not want the message itself, so it must not follow on another channel."""
 
 
+class FileFailed(BaseModel):
+    """An attachment is gone, or is no longer the file that was admitted."""
+
+    fact: Literal["file_failed"] = "file_failed"
+    code: str
+    problem: str
+
+
 class Withdrawn(BaseModel):
     """The call was not made, because the workflow took it back."""
 
@@ -234,6 +245,7 @@ NoCall = (
     | TooLate
     | PermitVoid
     | Suppressed
+    | FileFailed
     | Superseded
     | EvidenceArrived
     | Withdrawn

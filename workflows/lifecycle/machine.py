@@ -133,6 +133,7 @@ class Lifecycle:
             "is_resend": permits.is_for_one_call(run),
             "probe_after": permits.may_probe_after(run),
             "left_out": next((one.left_out for one in record.attempts[::-1] if one.maybe_sent), []),
+            "files": plan.files,
         }
         if record.state is State.HELD:  # a local check costs one history event; a dispatch, seven
             return steps.CheckHold(**spec)
@@ -152,6 +153,8 @@ class Lifecycle:
             case facts.Admitted():
                 self._admit(result, now)
             case facts.Called():
+                if run.plan and result.files:
+                    run.plan.files = result.files
                 outcomes.after_call(run, result, now)
             case facts.Blocked():
                 outcomes.hold(run, result, now)
@@ -172,6 +175,8 @@ class Lifecycle:
             case facts.Suppressed():
                 run.fallback.available &= not result.unwanted
                 outcomes.refuse(run, "suppressed", f"suppressed: {result.why}", now)
+            case facts.FileFailed():
+                outcomes.refuse(run, result.code, result.problem, now)
             case facts.Superseded():
                 deferred.append(result)
             case facts.EvidenceArrived():

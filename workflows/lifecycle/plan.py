@@ -16,6 +16,15 @@ OnUnknown = Literal["review", "resend_if_absent", "resend"]
 """From the most cautious to the least."""
 
 
+class FileMark(BaseModel):
+    """What an attachment's `uri` led to, so that a change of the file can be noticed."""
+
+    size: int
+    version: str
+    digest: str | None = None
+    """Of the bytes. Once it is known, `version` no longer counts."""
+
+
 class Plan(BaseModel):
     version: int
     source: str
@@ -41,6 +50,9 @@ class Plan(BaseModel):
     has_fallback: bool = False
     fallback_after: float | None = None
     confirm_states: list[State] = []
+    has_files: bool = False
+    """An attachment has a `uri`, which each dispatch must read before its call."""
+    files: list[FileMark] = []
 
 
 class DoubtPolicy(BaseModel):

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from onceward.record import LeftOut, Permit, Record, State
 from onceward.request import Priority
 from workflows.lifecycle import facts
+from workflows.lifecycle.plan import FileMark
 
 
 class Task(BaseModel):
@@ -47,6 +48,7 @@ class CallSpec(Task):
     """Until then, this resend may not be a probe."""
     left_out: list[LeftOut] = []
     """The copies that the last call which may have arrived did not have."""
+    files: list[FileMark] = []
 
     @property
     def call_by(self) -> datetime:

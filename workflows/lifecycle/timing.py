@@ -6,6 +6,8 @@ LONGEST_UNREAD = timedelta(days=10)
 KEPT_PAST_CLOSE = timedelta(hours=48)
 # Room for the waits for a slot and for the rate, and for Redis before and after the call.
 DISPATCH_MARGIN_SECONDS = 10
+# What a dispatch gets on top of that to read its attachments.
+FILE_SECONDS = 45
 
 
 def backoff(failures: int, chance: float) -> timedelta:
