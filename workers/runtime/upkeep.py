@@ -5,6 +5,11 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+import structlog
+from temporalio.service import RPCError
+
+from activities.attachments.contract import StoreDown
+from activities.attachments.removal import remove_old_uploads
 from activities.background import Job, repeat
 from activities.context import Context
 from activities.database.bookmarks import Bookmarks
@@ -19,11 +24,12 @@ _ASK_SECONDS = 10
 _MARK_EVERY = timedelta(seconds=25)
 _PRUNE_EVERY = timedelta(minutes=10)
 _BETWEEN_BATCHES_SECONDS = 0.2
+log = structlog.get_logger()
 
 
 def upkeep_jobs(context: Context) -> list[Job]:
     """Each runs for ever."""
-    jobs = (_mark, _prune, _commit_opt_outs)
+    jobs = (_mark, _prune, _remove_uploads, _commit_opt_outs)
     return [partial(repeat, partial(job, context), _ASK_SECONDS) for job in jobs]
 
 
@@ -40,6 +46,15 @@ async def _mark(context: Context) -> None:
             await mark_interrupted(context.temporal, context.database)
             codec = context.config.codec
             await follow_imported(context.temporal, context.store, context.database, codec)
+
+
+async def _remove_uploads(context: Context) -> None:
+    with suppress(DatabaseUnavailable, RPCError):
+        if await context.database.part(Bookmarks).take_turn("uploads", _PRUNE_EVERY):
+            try:
+                await remove_old_uploads(context)
+            except StoreDown as error:
+                log.error("cannot remove old attachments", cause=str(error))
 
 
 async def _prune(context: Context) -> None:

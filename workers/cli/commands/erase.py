@@ -1,11 +1,13 @@
 """`onceward erase`."""
 
 import sys
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from activities.installation.ties import require_same_installation
+from activities.settings.file import load_settings, require_settings
 from onceward import Client, OncewardError
 from onceward.client import connect_temporal
 from workers.cli.options import Config, Json
@@ -40,7 +42,8 @@ async def erase(
         client.codec = listed.codec
         await require_same_installation(listed.database, temporal=client.temporal)
         person = await Person.of(client, listed.database, customer, to)
-        erasure = Erasure(client, listed.store, listed.database, person)
+        settings = partial(load_settings, require_settings(config), ["attachments", "database"])
+        erasure = Erasure(client, listed.store, listed.database, person, settings)
         if not (apply and yes):
             report = await erasure.preview()
         if apply and not yes:
@@ -68,6 +71,8 @@ def _print_findings(report: ErasureReport) -> None:
     for store, counts in {"the database": report.database, "Redis": report.redis}.items():
         kinds = ", ".join(f"{kind} ({count:,})" for kind, count in counts.items())
         print(f"{verb} from {store}: {kinds or 'nothing'}")
+    if report.uploads:
+        print(f"{verb} from the store of attachments: {report.uploads:,}")
     if report.calls_in_flight:
         print(f"Already with a provider, so they may arrive: {report.calls_in_flight:,}")
 

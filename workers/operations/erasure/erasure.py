@@ -6,7 +6,7 @@ Histories and records go last, as they lead to the rest, so an interrupted erasu
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -15,9 +15,14 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.client import WorkflowHandle
 
+from activities.attachments.contract import StoreDown
+from activities.attachments.removal import remove_uploads
 from activities.database.connection import Database
 from activities.database.removal import Removal
+from activities.database.uploads import Uploads
 from activities.database.used_keys import ERASED_FINGERPRINT, UsedKey
+from activities.settings.loaded import BadSettings
+from activities.settings.model import Settings
 from activities.store.connection import Store
 from onceward import Client
 from onceward.concurrency import map_concurrently
@@ -32,6 +37,7 @@ _MOST_PASSES = 5
 _DELETION_SECONDS = 120
 OUT_OF_REACH = [
     "providers' logs and suppression lists, and messages already delivered",
+    "files that a request named by their uri",
     "backups of all three stores, Temporal's archival and exports, and exported lists",
     "Redis's append-only file and snapshots, until they are rewritten (BGREWRITEAOF, BGSAVE)",
     "workflow ids, in logs and in the keys that stop repeats",
@@ -50,13 +56,24 @@ class ErasureReport(BaseModel):
     redis: dict[str, int]
     database: dict[str, int]
     out_of_reach: list[str]
+    uploads: int = 0
+    """Large attachments that the gateway has stored."""
     calls_in_flight: int = 0
     """Calls that had reached a provider, and so could not be stopped."""
     unfinished: list[str] = []
 
 
 class Erasure:
-    def __init__(self, client: Client, store: Store, database: Database, subject: Person) -> None:
+    def __init__(
+        self,
+        client: Client,
+        store: Store,
+        database: Database,
+        subject: Person,
+        read_settings: Callable[[], Settings],
+    ) -> None:
+        """The settings are read only if there are uploads, as they may need S3's secrets."""
+        self._read_settings = read_settings
         self._client, self._store, self._subject = client, store, subject
         self._finder = RunFinder(client, database, subject)
         self._database = database
@@ -66,7 +83,8 @@ class Erasure:
     async def preview(self) -> ErasureReport:
         self._runs += await self._finder.new_runs()
         redis, rows = await self._clear_redis(apply=False), await self._clear_database(apply=False)
-        return self._report(redis, rows, dry_run=True)
+        report = self._report(redis, rows, dry_run=True)
+        return report.model_copy(update={"uploads": len(await self._uploads())})
 
     async def apply(self) -> ErasureReport:
         in_flight, stopped, unfinished = 0, 0, []
@@ -89,10 +107,23 @@ class Erasure:
         )  # a run's own close may have shortened it
         await map_concurrently(self._runs, self._delete)
         rows = await self._clear_database(apply=True)
+        uploads = await self._uploads()
+        try:
+            if uploads:
+                await remove_uploads(self._database, self._read_settings(), uploads)
+        except (StoreDown, BadSettings) as error:
+            unfinished.append(f"their stored attachments could not be deleted ({error})")
+        removed = len(uploads) - len(await self._uploads())
         if left := await self._still_there():
             unfinished.append(f"Temporal has taken the deletions, but has {left} yet to carry out")
         report = self._report(cleared, rows, dry_run=False)
-        return report.model_copy(update={"calls_in_flight": in_flight, "unfinished": unfinished})
+        report.uploads, report.calls_in_flight, report.unfinished = removed, in_flight, unfinished
+        return report
+
+    async def _uploads(self) -> list[str]:
+        """Also those of a request that was never started."""
+        hashes = self._subject.address_hashes
+        return await self._database.part(Uploads).of_person(self._subject.customer, hashes)
 
     async def _stop(self, run: FoundRun) -> None:
         await self._keep_key(run)

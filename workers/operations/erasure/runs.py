@@ -32,6 +32,8 @@ class Person:
     records: RecordFilter
     customer: str | None = None
     addresses: dict[Channel, str] = field(default_factory=dict)
+    address_hashes: list[str] = field(default_factory=list)
+    """Under the data key."""
 
     @classmethod
     async def of(
@@ -47,7 +49,7 @@ class Person:
             addresses, data_key = evident or found, await database.part(DataKeys).open(client.codec)
             hashes = [data_key.address_hash(*one) for one in addresses.items()]
             records = RecordFilter(states=STATES, columns={"address_hash": hashes})
-            return cls(query, records, addresses=addresses)
+            return cls(query, records, addresses=addresses, address_hashes=hashes)
         if not (customer := (customer or "").strip()):
             raise OncewardError("--customer is empty")
         query = search.query({}, *search.narrowed_to(visibility.CUSTOMER.name, [customer]))

@@ -121,6 +121,17 @@ def upgrade() -> None:
     op.create_index("records_state_started_at", "records", ["state", "started_at"])
     op.create_index("records_workflow_id", "records", ["workflow_id"])
     op.create_table(
+        "uploads",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("workflow_id", sa.Text(), nullable=False),
+        sa.Column("address_hash", sa.Text(), nullable=False),
+        sa.Column("fallback_hash", sa.Text()),
+        sa.Column("customer", sa.Text()),
+        sa.Column("keep_until", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="uploads_pkey"),
+    )
+    op.create_index("uploads_keep_until", "uploads", ["keep_until"])
+    op.create_table(
         "used_keys",
         sa.Column("workflow_id", sa.Text(), nullable=False),
         sa.Column("reference", sa.Text(), nullable=False),
