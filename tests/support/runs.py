@@ -9,9 +9,13 @@ from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from tests.support.world import id_of
 
 
-async def start_plainly(world, request):
+async def start_plainly(world, request, **options):
     return await world.client.temporal.start_workflow(
-        "Notification", request, id=id_of(request), task_queue="onceward-normal"
+        "Notification",
+        request,
+        id=id_of(request),
+        task_queue=f"onceward-{request.get('priority', 'normal')}",
+        **options,
     )
 
 

@@ -8,6 +8,8 @@ KEPT_PAST_CLOSE = timedelta(hours=48)
 DISPATCH_MARGIN_SECONDS = 10
 # What a dispatch gets on top of that to read its attachments.
 FILE_SECONDS = 45
+CLOCK_SKEW = timedelta(seconds=0.5)
+"""A first call is made only while Redis's clock is no further behind Temporal's."""
 
 
 def backoff(failures: int, chance: float) -> timedelta:
