@@ -1,4 +1,8 @@
-"""What a service imports to send notifications through Onceward."""
+"""What a service imports to send notifications through Onceward.
+
+The names here, and the modules that the docs name, are the public interface. The other modules
+are shared with the workers or private, and can change in any release.
+"""
 
 from onceward.blocking import BlockingClient
 from onceward.bulk import Interrupted, Result, Summary, Verdict
@@ -15,18 +19,23 @@ from onceward.content import (
     WebhookContent,
 )
 from onceward.errors import (
+    BadSetup,
     InvalidRequest,
     KeyConflict,
+    MissingKey,
     NoAnswer,
     NotFound,
     OncewardError,
     Unavailable,
+    Undecryptable,
 )
-from onceward.record import Decision, Record, State
+from onceward.record import Answer, Decision, Record, State
 from onceward.request import Fallback, Priority, Request
 
 __all__ = [
+    "Answer",
     "Attachment",
+    "BadSetup",
     "BlockingClient",
     "Channel",
     "ChatContent",
@@ -38,6 +47,7 @@ __all__ = [
     "Interrupted",
     "InvalidRequest",
     "KeyConflict",
+    "MissingKey",
     "NoAnswer",
     "NotFound",
     "OncewardError",
@@ -52,6 +62,7 @@ __all__ = [
     "Summary",
     "TemplateContent",
     "Unavailable",
+    "Undecryptable",
     "Verdict",
     "WebhookContent",
 ]

@@ -1,8 +1,10 @@
 """The client for code that has no event loop."""
 
 import asyncio
+import os
 import threading
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
 from itertools import islice
 from queue import SimpleQueue
@@ -28,20 +30,34 @@ def _blocking(
     return call
 
 
+class _LoopThread:
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self.loop.run_forever, name="onceward", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self.loop.call_soon_threadsafe(self.loop.stop)
+        self._thread.join()
+        self.loop.close()
+
+
 class BlockingClient:
-    """`Client`'s methods, run on a thread of its own. Threads may share one; forks may not."""
+    """`Client`'s methods, run on a thread of its own. Threads and forked processes may share one.
+
+    It has no thread and no connection until its first call.
+    """
 
     _connect: Callable[..., Coroutine[Any, Any, Client]] = Client.connect
 
-    def __init__(self, *, keys: Mapping[str, str] | None = None, **options: Any) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="onceward", daemon=True)
-        self._thread.start()
-        try:
-            self._client = self._run(self._connect(keys=keys, **options))
-        except BaseException:
-            self.close()
-            raise
+    def __init__(
+        self, *, keys: Mapping[str, str] | None = None, source: str | None = None, **options: Any
+    ) -> None:
+        self._threads: dict[int, _LoopThread] = {}
+        """By process id. A fork copies a loop but not its thread, so the copy is left alone."""
+        making = self._connect(keys=keys, source=source, **options | {"lazy": True})
+        with ThreadPoolExecutor(1) as elsewhere:  # this thread may be running a loop
+            self._client = elsewhere.submit(asyncio.run, making).result()
 
     submit = _blocking(Client.submit)
     send = _blocking(Client.send)
@@ -71,7 +87,7 @@ class BlockingClient:
             if on_result
             else None,
         )
-        running = asyncio.run_coroutine_threadsafe(sending, self._loop)
+        running = asyncio.run_coroutine_threadsafe(sending, self._loop())
         running.add_done_callback(lambda _: chores.put(None))
         try:
             while chore := chores.get():
@@ -81,9 +97,8 @@ class BlockingClient:
             running.cancel()
 
     def close(self) -> None:
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+        if thread := self._threads.pop(os.getpid(), None):
+            thread.stop()
 
     def __enter__(self) -> Self:
         return self
@@ -92,7 +107,19 @@ class BlockingClient:
         self.close()
 
     def _run(self, call: Coroutine[Any, Any, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+        running = asyncio.run_coroutine_threadsafe(call, self._loop())
+        try:
+            return running.result()
+        finally:
+            running.cancel()  # after Ctrl-C, or a task's time limit
+
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        # No lock, as a fork could copy it while it is held.
+        if (pid := os.getpid()) not in self._threads:
+            new = _LoopThread()
+            if self._threads.setdefault(pid, new) is not new:
+                new.stop()
+        return self._threads[pid].loop
 
 
 async def _fetched(items: Iterator[T], chores: _Chores) -> AsyncIterator[T]:

@@ -1,35 +1,20 @@
 """Submits a stream of requests, and accounts for each of them."""
 
 import asyncio
-import hashlib
-import random
-import time
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from temporalio.service import RPCError, RPCStatusCode
-
 from onceward.concurrency import for_each_concurrently
-from onceward.errors import InvalidRequest, KeyConflict, NoAnswer, OncewardError
+from onceward.errors import InvalidRequest, KeyConflict, NoAnswer, OncewardError, Unavailable
 from onceward.pacing import Pacer
+from onceward.repeats import SeenKeys as SeenKeys
 from onceward.request import Request
 
 CONCURRENCY = 50
 PATIENCE_SECONDS = 120
 KEPT_PROBLEMS = 1000
-_LONGEST_PAUSE_SECONDS = 10
-_PASSING = {
-    RPCStatusCode.RESOURCE_EXHAUSTED,
-    RPCStatusCode.UNAVAILABLE,
-    RPCStatusCode.DEADLINE_EXCEEDED,
-    RPCStatusCode.ABORTED,
-    # A connection that breaks during a call is reported as one of these.
-    RPCStatusCode.CANCELLED,
-    RPCStatusCode.UNKNOWN,
-    RPCStatusCode.INTERNAL,
-}
 
 RequestLike = Request | Mapping[str, Any]
 Requests = Iterable[RequestLike] | AsyncIterable[RequestLike]
@@ -82,27 +67,7 @@ class Interrupted(OncewardError):
         self.summary = summary
 
     def __str__(self) -> str:
-        return f"Temporal: {self.args[0]}"
-
-
-class SeenKeys:
-    """The keys seen so far. It keeps two short hashes of each, so that millions fit."""
-
-    def __init__(self) -> None:
-        self._identities: dict[bytes, bytes] = {}
-
-    def enter(self, request: Request) -> bool:
-        """Whether this is a repeat. Raises `KeyConflict` if the first said something else."""
-        key, identity = _hash(request.workflow_id.encode()), _hash(request.identity())
-        if (first := self._identities.get(key)) is None:
-            self._identities[key] = identity
-        elif first != identity:
-            raise KeyConflict(request.workflow_id)
-        return first is not None
-
-    def strike(self, request: Request) -> None:
-        """Its key turned out to be taken, so its repeats conflict too."""
-        self._identities[_hash(request.workflow_id.encode())] = b""
+        return str(self.args[0])
 
 
 def as_json(request: Request) -> bytes:
@@ -112,22 +77,18 @@ def as_json(request: Request) -> bytes:
         raise InvalidRequest("content", "holds a value that JSON cannot carry") from None
 
 
-def _hash(data: bytes) -> bytes:
-    return hashlib.blake2b(data, digest_size=15).digest()
-
-
 class BulkRun:
     """One call of `send_many`."""
 
     def __init__(
         self,
+        read: Callable[[RequestLike], Request],
         start: Callable[[Request, bytes], Awaitable[bool]],
         pacer: Pacer,
         on_result: Callable[[Result], object] | None,
-        patience: float,
     ) -> None:
         """`start` takes a request and its JSON, and answers whether it was a repeat."""
-        self._start, self._on_result, self._patience = start, on_result, patience
+        self._read, self._start, self._on_result = read, start, on_result
         self._pacer = pacer
         self._summary, self._seen_keys = Summary(), SeenKeys()
         self._in_flight: dict[str, asyncio.Event] = {}
@@ -136,7 +97,7 @@ class BulkRun:
     async def through(self, requests: Requests, concurrency: int) -> Summary:
         try:
             await for_each_concurrently(requests, self._submit_and_count, concurrency)
-        except RPCError as error:
+        except Unavailable as error:
             raise Interrupted(str(error), self._summary) from error
         finally:
             self._summary.problems.sort(key=lambda result: result.index)
@@ -152,7 +113,7 @@ class BulkRun:
 
     async def _judge(self, index: int, given: RequestLike) -> Result | None:
         try:
-            request = Request.read(given)
+            request = self._read(given)
             data = as_json(request)
         except InvalidRequest as error:
             return Result(index, Verdict.INVALID, error=error.with_traceback(None))
@@ -176,7 +137,7 @@ class BulkRun:
             await self._pacer.turn()
             if self._start_failed:
                 return None
-            repeated = await self._start_patiently(request, data)
+            repeated = await self._start(request, data)
         except (KeyConflict, NoAnswer):
             self._seen_keys.strike(request)
             raise
@@ -188,14 +149,3 @@ class BulkRun:
             self._in_flight.pop(request.workflow_id).set()
         self._pacer.stored_id = request.workflow_id
         return repeated
-
-    async def _start_patiently(self, request: Request, data: bytes) -> bool:
-        give_up_at, pause = time.monotonic() + self._patience, 0.25
-        while True:
-            try:
-                return await self._start(request, data)
-            except RPCError as error:
-                if error.status not in _PASSING or time.monotonic() >= give_up_at:
-                    raise
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)

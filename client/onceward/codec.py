@@ -42,6 +42,10 @@ def key_id_of(keyed_hash: str) -> str:
     return keyed_hash.rpartition(":")[0]
 
 
+def is_encrypted(payload: Payload) -> bool:
+    return payload.metadata.get("encoding") == _ENCRYPTED
+
+
 def _hash(key: bytes, data: bytes) -> str:
     return hmac.digest(key, data, "sha256")[:16].hex()
 
@@ -66,7 +70,7 @@ class Codec(PayloadCodec):
         return self._encrypt(Payload(metadata={"encoding": b"json/plain"}, data=json))
 
     def open(self, payload: Payload) -> Payload:
-        if payload.metadata.get("encoding") != _ENCRYPTED:
+        if not is_encrypted(payload):
             return payload
         key_id = payload.metadata.get(_KEY_ID, b"").decode(errors="replace")[:64]
         if key_id not in self._ciphers:

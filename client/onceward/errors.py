@@ -1,5 +1,11 @@
 """What the client raises. A workflow fails with the first two, under the same names."""
 
+_STORED = {
+    True: "It is stored, so it will be handled",
+    False: "This call stored nothing",
+    None: "It may or may not be stored",
+}
+
 
 class OncewardError(Exception):
     pass
@@ -18,14 +24,16 @@ class InvalidRequest(OncewardError):
 
 
 class KeyConflict(OncewardError):
-    """The key was already used for another recipient or other content."""
+    """The key was already used for a different notification. `repeats.py` says what differs."""
+
+    problem = "was already used with another recipient, content, sender, time, approval or fallback"
 
     def __init__(self, workflow_id: str) -> None:
         super().__init__(workflow_id)
         self.workflow_id = workflow_id
 
     def __str__(self) -> str:
-        return f"key: {self.workflow_id} was already used for another recipient or other content"
+        return f"key: {self.workflow_id} {self.problem}"
 
 
 class NotFound(OncewardError):
@@ -33,19 +41,29 @@ class NotFound(OncewardError):
 
 
 class NoAnswer(OncewardError):
-    """No worker answered in time. The notification is safe in Temporal."""
+    """Temporal answered, but no worker did in time."""
+
+    def __init__(self, cause: str, stored: bool = True) -> None:
+        super().__init__(cause)
+        self.stored = stored
+        """False only if the key is held by a bad request, which a worker has yet to refuse."""
 
 
 class Unavailable(OncewardError):
     """Temporal refused the call, or did not answer in time. Making the same call again is safe."""
 
     def __init__(self, cause: str, stored: bool | None = None) -> None:
-        super().__init__(cause, stored)
+        super().__init__(cause)
         self.stored = stored
-        """Whether Temporal has the notification. None if that is not known."""
+        """Whether Temporal has what the call gave it. None if that is not known."""
 
-    def __str__(self) -> str:
-        return str(self.args[0])
+    def of_a_write(self, stored: bool | None) -> "Unavailable":
+        """The same error, saying whether the request or decision was stored."""
+        return Unavailable(f"{self}. {_STORED[stored]}", stored)
+
+
+class BadSetup(OncewardError, ValueError):
+    """The client's keys or Temporal options are missing or wrong. Nothing was stored."""
 
 
 class MissingKey(OncewardError):

@@ -1,11 +1,17 @@
 """Building blocks of the request models."""
 
 import re
+from collections.abc import Mapping
+from datetime import date, time
+from decimal import Decimal
+from enum import Enum
 from typing import Annotated, Any
+from uuid import UUID
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     JsonValue,
     StringConstraints,
@@ -14,7 +20,9 @@ from pydantic import (
 )
 
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029]")
+MAX_LABEL = 200
 MAX_NESTING = 20
+_MOST_DIGITS = 100
 
 
 class Strict(BaseModel):
@@ -42,13 +50,28 @@ def _not_blank(text: str) -> str:
     return text
 
 
-def _shallow(value: Any, depth: int = 0) -> Any:
-    if isinstance(value, dict | list):
+def _as_json(value: Any, depth: int = 0) -> Any:
+    """What JSON lacks becomes text that says exactly the same. A float would round money."""
+    if isinstance(value, Enum):
+        value = value.value
+    if isinstance(value, Mapping | list | tuple):
         if depth >= MAX_NESTING:
             raise ValueError(f"is nested more than {MAX_NESTING} levels deep")
-        for item in value.values() if isinstance(value, dict) else value:
-            _shallow(item, depth + 1)
-    return value
+        if isinstance(value, Mapping):
+            return {name: _as_json(item, depth + 1) for name, item in value.items()}
+        return [_as_json(item, depth + 1) for item in value]
+    if isinstance(value, Decimal):
+        if not value.is_finite() or abs(value.adjusted()) > _MOST_DIGITS:
+            raise ValueError("holds a Decimal that is not an ordinary number")
+        return f"{value:f}"
+    if isinstance(value, date | time):
+        return value.isoformat()
+    return str(value) if isinstance(value, UUID) else value
+
+
+def _id_as_text(value: Any) -> Any:
+    is_id = isinstance(value, int | UUID) and not isinstance(value, bool)
+    return str(value) if is_id else value
 
 
 def line(max_length: int) -> StringConstraints:
@@ -57,10 +80,10 @@ def line(max_length: int) -> StringConstraints:
 
 
 OneLine = AfterValidator(_one_line)
-Shallow = AfterValidator(_shallow)
 
-Json = Annotated[dict[str, JsonValue], Shallow]
-Label = Annotated[str, line(200), OneLine]
+Json = Annotated[dict[str, JsonValue], BeforeValidator(_as_json)]
+Label = Annotated[str, line(MAX_LABEL), OneLine]
+Id = Annotated[Label, BeforeValidator(_id_as_text, json_schema_input_type=Label | int)]
 Address = Annotated[str, line(4096), OneLine]
 Text = Annotated[str, StringConstraints(min_length=1), AfterValidator(_not_blank)]
 

@@ -2,7 +2,7 @@
 
 import json
 from base64 import b64decode
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
@@ -40,11 +40,23 @@ async def request_as_sent(handle: WorkflowHandle[Any, Any], codec: Codec) -> Req
     return request
 
 
-async def reply_payloads(handle: WorkflowHandle[Any, Any]) -> AsyncIterator[Payload]:
-    async for event in handle.fetch_history_events():
-        signal = event.workflow_execution_signaled_event_attributes
-        if signal.signal_name == "evidence" and len(signal.input.payloads) == 2:
-            yield signal.input.payloads[1]
+async def admission(
+    handle: WorkflowHandle[Any, Any], *, wait: bool = False
+) -> dict[str, Any] | None:
+    """What `admit` settled. With `wait`, None means that the run has ended without that."""
+    async for event in handle.fetch_history_events(wait_new_event=wait):
+        if admitted := admission_in(event):
+            return admitted
+    return None
+
+
+async def reply_payloads(handle: WorkflowHandle[Any, Any]) -> list[Payload]:
+    return [
+        signal.input.payloads[1]
+        async for event in handle.fetch_history_events()
+        if (signal := event.workflow_execution_signaled_event_attributes).signal_name == "evidence"
+        and len(signal.input.payloads) == 2
+    ]
 
 
 async def _events(handle: WorkflowHandle[Any, Any]) -> AsyncGenerator[HistoryEvent]:

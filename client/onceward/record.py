@@ -225,3 +225,10 @@ class Record(BaseModel):
         """That provider's id for it."""
         known: list[Attempt | Event] = [*reversed(self.attempts), *self.events]
         return next((one.provider_id for one in known if one.provider_id), None)
+
+
+class Answer(Record):
+    """What `Client.send` returns: the record, and what the call did."""
+
+    repeated: bool = False
+    """The key was used before, so nothing new was sent, and this is the first use's record."""

@@ -21,7 +21,7 @@ from pydantic import (
 
 from onceward.content import Channel, Content, TemplateContent, read_content
 from onceward.errors import InvalidRequest
-from onceward.fields import Address, Label, Strict, problems
+from onceward.fields import Address, Id, Label, Strict, problems
 
 MAX_REQUEST_BYTES = 1024 * 1024
 _MONTH_SECONDS = 30 * 24 * 3600
@@ -68,9 +68,14 @@ class Addressed(Strict):
         # Without a valid channel there is nothing to check against, and an error already.
         return read_content(info.data["channel"], content) if "channel" in info.data else content
 
+    def identity(self) -> bytes:
+        """Recipient and content. Hashes of these bytes are stored, so their form is fixed."""
+        content = self.content.model_dump(mode="json", exclude_defaults=True)
+        return json.dumps([fold_address(self.channel, self.to), content], sort_keys=True).encode()
+
 
 class Fallback(Addressed):
-    """A second notification, on another channel, for when the first does not get through."""
+    """A second notification, by another channel or sender, for when the first does not arrive."""
 
     after: Seconds | None = Field(None, description="Also fall back with no delivery by then")
 
@@ -79,16 +84,16 @@ class Request(Addressed):
     """One notification. Its identity is `source`, `channel` and `key`."""
 
     source: Source = Field(description="The calling service")
-    key: Label = Field(description="Names the event; a repeated key sends nothing")
+    key: Id = Field(description="Names the event; a repeated key sends nothing")
     purpose: Label
     priority: Priority = Priority.NORMAL
     send_at: Instant | None = None
     expires_at: Instant | None = Field(None, description="No provider call starts after this")
     track_for: Seconds | None = Field(None, description="How long to collect evidence")
-    batch: Label | None = None
-    customer: Label | None = Field(None, description="Your opaque id for the customer")
+    batch: Id | None = None
+    customer: Id | None = Field(None, description="Your opaque id for the customer")
     require_approval: bool = Field(False, strict=True)
-    supersedes: Label | None = Field(
+    supersedes: Id | None = Field(
         None, description="Cancels unsent older notifications to this recipient with this label"
     )
     timezone: Label | None = Field(None, description="The recipient's IANA zone, for quiet hours")
@@ -103,9 +108,11 @@ class Request(Addressed):
 
     @field_validator("fallback")
     @classmethod
-    def _falls_back_to_another_channel(cls, fallback: Fallback, info: ValidationInfo) -> Fallback:
-        if fallback.channel is info.data.get("channel"):
-            raise ValueError("must use another channel")
+    def _falls_back_another_way(cls, fallback: Fallback, info: ValidationInfo) -> Fallback:
+        # There is a default sender only if it is the only one, so both must be named.
+        senders = {info.data.get("sender"), fallback.sender} - {None}
+        if fallback.channel is info.data.get("channel") and len(senders) < 2:
+            raise ValueError("must use another channel, or each must name a sender of its own")
         return fallback
 
     @classmethod
@@ -130,10 +137,10 @@ class Request(Addressed):
         _check_size(data)
         return data
 
-    def identity(self) -> bytes:
-        """Recipient and content: what must match for a repeated key to be the same message."""
-        content = self.content.model_dump(mode="json", exclude_defaults=True)
-        return json.dumps([fold_address(self.channel, self.to), content], sort_keys=True).encode()
+
+def same_channel_fallback_id(source: str, channel: str, key: str) -> str:
+    """The mark is on the channel, which is a fixed word, so no caller's key can lead to this id."""
+    return f"{source}:{channel}.fallback:{key}"
 
 
 def fold_address(channel: Channel, address: str) -> str:

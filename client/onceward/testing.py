@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 from typing import Any, Self, cast
 
 from onceward.blocking import BlockingClient
-from onceward.bulk import SeenKeys
 from onceward.client import Client, Submission
 from onceward.errors import NotFound
 from onceward.pacing import Pacer
 from onceward.record import TAKEN, Decision, Record, Reply, Signal, State
+from onceward.repeats import SeenKeys
 from onceward.request import Request
 
 _MAYBE_SENT = TAKEN | {State.UNKNOWN, State.REVIEW, State.UNRESOLVED}
@@ -17,16 +17,18 @@ _MAYBE_SENT = TAKEN | {State.UNKNOWN, State.REVIEW, State.UNRESOLVED}
 class RecordingClient(Client):
     """A `Client` whose notifications all end in `state`. It makes none of the workers' checks."""
 
-    def __init__(self, *, state: State = State.ACCEPTED) -> None:
-        self.state = state
+    def __init__(self, *, state: State = State.ACCEPTED, source: str | None = None) -> None:
+        self.state, self.source = state, source
         self.sent: list[Request] = []
         """In order, without repeats."""
         self._seen_keys = SeenKeys()
         self._kept: dict[str, tuple[Request, Record]] = {}
 
     @classmethod
-    async def connect(cls, *, state: State = State.ACCEPTED, **_: Any) -> Self:
-        return cls(state=state)
+    async def connect(
+        cls, *, state: State = State.ACCEPTED, source: str | None = None, **_: Any
+    ) -> Self:
+        return cls(state=state, source=source)
 
     async def outcome(self, workflow_id: str, run_id: str | None = None, **_: Any) -> Record:
         return await self.status(workflow_id)
@@ -34,10 +36,10 @@ class RecordingClient(Client):
     async def status(self, workflow_id: str, run_id: str | None = None, **_: Any) -> Record:
         return self._find(workflow_id)[1].model_copy(deep=True)
 
-    async def request(self, record: Record) -> Request:
+    async def request(self, record: Record, **_: Any) -> Request:
         return self._find(record.workflow_id)[0]
 
-    async def replies(self, record: Record) -> list[Reply]:
+    async def replies(self, record: Record, **_: Any) -> list[Reply]:
         return []
 
     async def decide(self, workflow_id: str, signal: Signal, **details: Any) -> Decision:
@@ -47,10 +49,13 @@ class RecordingClient(Client):
         self._find(workflow_id)[1].decisions.append(decision)
         return decision
 
-    def _new_pacer(self) -> Pacer:
+    async def _checked(self, submission: Submission, timeout: float | None) -> Submission:
+        return submission
+
+    async def _new_pacer(self, patience: float) -> Pacer:
         return Pacer(None)
 
-    async def _start(self, request: Request, data: bytes) -> Submission:
+    async def _start(self, request: Request, data: bytes, **_: Any) -> Submission:
         request = Request.read(data)  # as a worker would get it
         if not (repeated := self._seen_keys.enter(request)):
             self.sent.append(request)

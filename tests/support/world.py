@@ -17,7 +17,7 @@ from redis.asyncio import Redis
 
 from activities.concurrency import in_background
 from activities.database.connection import Database
-from onceward import NoAnswer, Request
+from onceward import NoAnswer, Request, Unavailable
 from tests.support.stored import unlisted_keys
 from workers.gateway.server import run_gateway
 from workers.local.throwaway import throwaway_stack
@@ -106,6 +106,16 @@ class World:
         self.exits.push_async_callback(self._check_what_is_left)
         return self
 
+    @property
+    def keys(self):
+        return self.tables["encryption"]["keys"]
+
+    @property
+    def caller_env(self):
+        """For a program that uses the client."""
+        keys = ",".join(f"{key_id}={key}" for key_id, key in self.keys.items())
+        return self.temporal.env | {"ONCEWARD_KEYS": keys}
+
     async def _check_what_is_left(self):
         """After every test, so that no key escapes erasure and no transition escapes its table."""
         for log in self.stack.folder.glob("*.log"):
@@ -178,7 +188,7 @@ class World:
         while time.monotonic() < give_up_at:
             try:
                 record = await self.client.status(id_of(request))
-            except NoAnswer:
+            except (NoAnswer, Unavailable):
                 continue
             if record.state in states:
                 return record

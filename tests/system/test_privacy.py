@@ -91,7 +91,7 @@ async def test_a_worker_needs_keys_or_an_explicit_choice(world):
     world.tables["encryption"] = {"enabled": False}
     assert (await cli(world, "setup")).code == 0
     await world.process()
-    assert (await Client(world.client.temporal).send(world.request())).state == "accepted"
+    assert (await Client(world.client.temporal, keys={}).send(world.request())).state == "accepted"
 
 
 async def test_a_tampered_request_fails_and_one_under_a_newer_key_waits_for_it(world):

@@ -53,7 +53,9 @@ async def test_the_blocking_client_works_without_an_event_loop(world):
     request = world.request("texts", priority="critical", to="+1 (202) 555-0123")
 
     def send():
-        with BlockingClient(**world.temporal.options) as client:
+        with BlockingClient(
+            keys=world.tables["encryption"]["keys"], **world.temporal.options
+        ) as client:
             return client.send(request), client.abandon(id_of(request), by="me")
 
     record, decision = await asyncio.to_thread(send)
