@@ -10,8 +10,10 @@ from temporalio.common import RawValue
 from temporalio.service import RPCError
 
 from activities import metrics
+from activities.admission.encryption import check_encrypted
+from activities.admission.fingerprint import Fingerprint
 from activities.admission.prepare import Prepared, check_horizon, check_whole
-from activities.admission.reading import NotRead, read_request
+from activities.admission.reading import NotRead, read_payload
 from activities.admission.refusal import record_refusal
 from activities.context import Context, first_run_id, this_workflow_id
 from activities.database.connection import (
@@ -30,11 +32,12 @@ from activities.store.used_keys import CapCheck, FirstUse
 from activities.unsubscribe.key import key_for_link
 from activities.unsubscribe.links import topic_of
 from onceward import visibility
-from onceward.codec import Codec, key_id_of
+from onceward.codec import Codec
 from onceward.content import TemplateContent
-from onceward.errors import InvalidRequest, MissingKey, Undecryptable
+from onceward.errors import InvalidRequest, KeyConflict, MissingKey, Undecryptable
+from onceward.history import open_request
 from onceward.record import Original, State
-from onceward.request import Priority, Request
+from onceward.request import Priority, Request, same_channel_fallback_id
 from workflows.lifecycle import facts, steps, timing
 from workflows.lifecycle.plan import LIFECYCLE_VERSION, Plan
 from workflows.request_copy import SMALL_BYTES
@@ -64,8 +67,10 @@ class Admission:
         try:
             if task.arguments != 1:
                 raise InvalidRequest("request", f"must be one JSON argument, not {task.arguments}")
-            request = await read_request(self._context, argument, config.codec, rendered=False)
+            payload = await read_payload(self._context, argument)
+            request = open_request(payload, config.codec)
             _check_start(request)
+            await check_encrypted(self._context, payload, request.source)
             is_template = isinstance(request.content, TemplateContent)
             data_key, lacks_link = None, False
             if is_template and topic_of(request, config.settings):
@@ -74,13 +79,9 @@ class Admission:
                 except DatabaseUnavailable:  # it is still checked, and its plan gives it a deadline
                     lacks_link = True
             prepared = check_whole(request, config, data_key)
-            # A template's variables identify it, so that an edit does not make a repeat conflict.
-            named = request.model_copy(update={"to": prepared.request.to})
-            fingerprints = config.codec.keyed_hashes(
-                (named if is_template else prepared.request).identity()
-            )
+            fingerprint = Fingerprint(request, prepared.request, prepared.sender, config.codec)
             admitted = facts.Admitted(
-                plan=_plan(prepared, config, task.started_at, fingerprints[0])
+                plan=_plan(prepared, config, task.started_at, fingerprint.to_store)
             )
             if lacks_link:
                 return facts.Admitted(plan=admitted.plan, blocked=DATABASE_DOWN)
@@ -96,13 +97,17 @@ class Admission:
         except InvalidRequest as error:
             return await self._refuse(error)
         try:
-            return await self._take_key(task, prepared.request, admitted, fingerprints)
+            return await self._take_key(task, prepared.request, admitted, fingerprint)
         except UNAVAILABLE:
             # Without the rendering, or the history would gain a copy of it with every try.
             return facts.Admitted(plan=admitted.plan, blocked=REDIS_DOWN)
 
     async def _take_key(
-        self, task: steps.Admit, request: Request, admitted: facts.Admitted, fingerprints: list[str]
+        self,
+        task: steps.Admit,
+        request: Request,
+        admitted: facts.Admitted,
+        fingerprint: Fingerprint,
     ) -> facts.AdmitResult:
         plan, config = admitted.plan, self._context.config
         to_hashes = config.address_hashes(request.channel, request.to)
@@ -111,7 +116,7 @@ class Admission:
         except DatabaseUnavailable:  # a login code cannot wait, and Redis knows the recent keys
             remembered, may_take = None, request.priority is Priority.CRITICAL
         taken = await self._context.store.used_keys.take(
-            request.workflow_id,
+            this_workflow_id(),
             first_run_id(task.reference),
             plan.fingerprint,
             started_at=task.started_at,
@@ -122,12 +127,12 @@ class Admission:
             may_take=may_take,
         )
         if first := taken.first:
-            return await self._repeat(first, admitted, fingerprints)
+            return await self._repeat(first, admitted, fingerprint)
         if not may_take:
             return facts.Admitted(plan=plan, blocked=DATABASE_DOWN)
         if older := taken.older:
             with suppress(RPCError):  # its claim would be refused anyway
-                newer = facts.Superseded(by=request.workflow_id)
+                newer = facts.Superseded(by=this_workflow_id())
                 await self._context.signal(older, "supersede", newer)
         if taken.capped or request.require_approval:
             admitted.park = "require_approval" if request.require_approval else "recipient_cap"
@@ -139,20 +144,17 @@ class Admission:
         timeout = URGENT_TIMEOUT_SECONDS if is_urgent else TIMEOUT_SECONDS
         data_key = await self._context.data_key(timeout)
         plan.address_hash = data_key.address_hash(request.channel, request.to)
-        used = await self._context.database.part(UsedKeys).find(request.workflow_id, timeout)
+        used = await self._context.database.part(UsedKeys).find(this_workflow_id(), timeout)
         if used is None:
             return None
         run_id = first_run_id(used.reference)
         return FirstUse(run_id=run_id, fingerprint=used.fingerprint, state=used.state)
 
     async def _repeat(
-        self, first: FirstUse, admitted: facts.Admitted, fingerprints: list[str]
+        self, first: FirstUse, admitted: facts.Admitted, fingerprint: Fingerprint
     ) -> facts.AdmitResult:
-        # One made under a retired key cannot be compared. A repeat sends nothing either way.
-        key_id = key_id_of(first.fingerprint)
-        comparable = any(key_id_of(one) == key_id for one in fingerprints)
-        if comparable and first.fingerprint not in fingerprints:
-            problem = "was already used for another recipient or other content"
+        if fingerprint.conflicts_with(first.fingerprint):
+            problem = KeyConflict.problem
             return facts.Invalid(
                 error="KeyConflict", field="key", problem=problem, original_run_id=first.run_id
             )
@@ -200,7 +202,8 @@ def _recipient_cap(plan: Plan, to_hashes: list[str], settings: Settings) -> CapC
 
 
 def _check_start(request: Request) -> None:
-    if this_workflow_id() != request.workflow_id:
+    as_fallback = same_channel_fallback_id(request.source, request.channel, request.key)
+    if this_workflow_id() not in (request.workflow_id, as_fallback):
         raise InvalidRequest("workflow id", f"must be source:channel:key, so {request.workflow_id}")
     if activity.info().task_queue != (queue := request.priority.task_queue):
         raise InvalidRequest(

@@ -2,7 +2,8 @@
 
 from datetime import datetime
 
-from onceward.request import Request
+from onceward.fields import MAX_LABEL
+from onceward.request import Request, same_channel_fallback_id
 
 _SHARED_WITH_FALLBACK = {
     "source",
@@ -17,10 +18,23 @@ _SHARED_WITH_FALLBACK = {
 }
 
 
+class _OnTheSameChannel(Request):
+    """The first notification has the usual id for this source, channel and key."""
+
+    @property
+    def workflow_id(self) -> str:
+        return same_channel_fallback_id(self.source, self.channel, self.key)
+
+
 def fallback_of(request: Request, deadline: datetime | None = None) -> Request:
     assert request.fallback
-    return Request.read(
+    fields = (
         request.model_dump(include=_SHARED_WITH_FALLBACK)
         | request.fallback.model_dump(exclude={"after"}, exclude_defaults=True)
         | {"expires_at": deadline}
     )
+    if request.fallback.channel is not request.channel:
+        return Request.read(fields)
+    # It starts late, so under the same label it would cancel a newer notification.
+    label = request.supersedes and f"fallback:{request.supersedes}"[:MAX_LABEL]
+    return _OnTheSameChannel.read(fields | {"supersedes": label})

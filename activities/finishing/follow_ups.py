@@ -10,7 +10,7 @@ from activities.admission.prepare import check_whole
 from activities.admission.reading import NotRead, read_request
 from activities.context import Context
 from activities.finishing.confirmations import confirm
-from onceward import InvalidRequest, KeyConflict
+from onceward import InvalidRequest, KeyConflict, NoAnswer, Unavailable
 from workflows.lifecycle import facts, steps
 
 log = structlog.get_logger()
@@ -36,6 +36,8 @@ class FollowUps:
         except InvalidRequest as error:  # it is tried again, as the settings may be put right
             _report_no_fallback(reason := f"the settings have changed: {error}")
             return facts.Blocked(code=facts.HoldCode.SETTINGS, reason=reason)
+        except (NoAnswer, Unavailable) as error:
+            return facts.Blocked(code=facts.HoldCode.TEMPORAL, reason=str(error))
         except KeyConflict:
             _report_no_fallback(problem := f"{fallback.workflow_id} is in use for other content")
             return facts.NoFallback(problem=problem)

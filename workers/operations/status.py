@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities.database.health import DatabaseState, read_database_state
+from activities.database.plain_starts import PlainStarts
 from activities.holds.pauses import ActivePause, active_pauses
 from activities.settings.file import find_settings
 from activities.settings.provider_names import provider_kinds, reporting_delivery
@@ -52,6 +54,8 @@ class Status:
     errors: dict[str, str] = field(default_factory=dict)
     mismatch: str | None = None
     """Why the stores are not one installation."""
+    plain_starts: dict[str, datetime] = field(default_factory=dict)
+    """The sources that stored a request unencrypted in the last day, and when they last did."""
 
     def is_up(self, store: str) -> bool:
         """It can be read, and it takes writes."""
@@ -66,6 +70,7 @@ class Status:
         parts.pop("totals", None)
         parts |= vars(self.redis) if self.redis else {}
         parts |= {"database": self.database} if self.database else {}
+        parts |= {"plain_starts": self.plain_starts}
         return {"problems": list(self.problems()), "errors": self.errors} | parts
 
     def problems(self) -> Iterator[str]:
@@ -79,6 +84,11 @@ class Status:
             yield from _redis_problems(self.redis)
         if self.database:
             yield from _database_problems(self.database)
+        if self.plain_starts:
+            yield (
+                f"{', '.join(self.plain_starts)} stored unencrypted requests in the last day."
+                " Give each the key. `require = true` under [encryption] refuses plain starts"
+            )
 
 
 async def gather_status(
@@ -184,4 +194,8 @@ async def read_status(config: Path | None) -> Status:
     status = await gather_status(from_temporal(), from_redis(), from_database())
     with suppress(OncewardError):  # bad settings, which `errors` names already
         status.mismatch = (await read_configured_ties(config)).problem()
+    if status.database:
+        with suppress(OncewardError):
+            async with connect_database(config) as database:
+                status.plain_starts = await database.part(PlainStarts).recent()
     return status
