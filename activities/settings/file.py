@@ -12,12 +12,18 @@ from pydantic import ValidationError
 
 from activities.settings.loaded import BadSettings
 from activities.settings.model import SQLITE_FILE, Settings
+from onceward.client import temporal_options
 from onceward.fields import problems
+from onceward.keys import configured_keys, dev_keys
 
 FILE_NAME = "onceward.toml"
 DEV_FOLDER = Path(".onceward")
 _SQLITE = "sqlite:///"
 _REFERENCE = re.compile(r"\$(\$?)\{([^}]*)\}")
+
+
+class MissingSecret(BadSettings):
+    """A reference names a variable or a file that this process does not have."""
 
 
 def find_settings(given: Path | None) -> Path | None:
@@ -72,7 +78,16 @@ def validate(tables: dict[str, Any]) -> Settings:
 
 
 def load_settings(path: Path | None, only: Collection[str] | None = None) -> Settings:
-    return validate(read_tables(path, only) if path else {})
+    tables = read_tables(path, only) if path else {}
+    if "encryption" not in tables and (only is None or "encryption" in only):
+        tables |= _encryption_of_dev()
+    return validate(tables)
+
+
+def _encryption_of_dev() -> dict[str, Any]:
+    """`onceward dev` adds a key to settings that have none, so commands that talk to it do too."""
+    keys = dev_keys(temporal_options()["target_host"])
+    return {"encryption": {"keys": keys}} if keys and configured_keys() is None else {}
 
 
 def _expand(value: Any, key: str, folder: Path) -> Any:
@@ -93,7 +108,8 @@ def _look_up(name: str, key: str, folder: Path) -> str:
         try:
             return path.read_text(encoding="utf-8-sig").strip()
         except (OSError, UnicodeDecodeError) as error:
-            raise BadSettings(f"{key}: cannot read {path} ({type(error).__name__})") from None
+            cause = type(error).__name__
+            raise MissingSecret(f"{key}: cannot read {path} ({cause})") from None
     if name not in os.environ:
-        raise BadSettings(f"{key}: the environment variable {name} is not set")
+        raise MissingSecret(f"{key}: the environment variable {name} is not set")
     return os.environ[name].strip()

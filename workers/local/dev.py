@@ -1,11 +1,13 @@
 """`onceward dev`: everything on loopback, with its state in one folder."""
 
-import os
+import json
+import shlex
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 import tomli_w
@@ -16,31 +18,46 @@ from activities.context import Context
 from activities.database.engine import read_url, sqlite_file
 from activities.database.installation import Installations
 from activities.installation.ties import WrongInstallation
-from activities.settings.file import FILE_NAME, load_settings, read_tables, validate
+from activities.settings.file import FILE_NAME, read_tables, validate
 from activities.settings.loaded import BadSettings, LoadedSettings
 from activities.settings.model import Settings
-from onceward.codec import new_key
 from onceward.errors import OncewardError
 from workers.gateway.server import run_gateway
-from workers.local import servers
+from workers.local import dev_keys, servers
 from workers.local.sandbox_settings import ONE_PER_CHANNEL, sandbox_tables
 from workers.local.servers import HOST, free_port
 from workers.local.throwaway import LocalTemporal
 from workers.operations.installation import install
 from workers.operations.search_attributes import register_attributes
 from workers.runtime.process import metrics_of, open_context
+from workers.runtime.reloading import following_settings
 from workers.sandbox.server import Sandbox, imitation_of
 from workers.worker import run_worker
 
 _SANDBOX_PORT, _GATEWAY_PORT, _REDIS_PORT = 8490, 8480, 6379
 _REAL = "real"
+_SOURCE = "dev"
+_FIRST_REQUEST = {
+    "key": "hello-1",
+    "purpose": "test",
+    "channel": "email",
+    "to": "zoe@example.com",
+    "content": {"subject": "Hello", "text": "It works."},
+}
+
+
+@dataclass(frozen=True)
+class RunningDev:
+    places: dict[str, str]
+    """Where everything is."""
+    curl: str | None
+    """A command that sends a message to the sandbox. With real providers there is none."""
 
 
 @asynccontextmanager
 async def dev_stack(
     folder: Path, config: Path | None, port: int, ui_port: int
-) -> AsyncIterator[dict[str, str]]:
-    """Yields where everything is."""
+) -> AsyncIterator[RunningDev]:
     if free_port(port) != port:
         raise OncewardError(f"port {port} is in use. Stop what uses it, or choose one with --port")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -51,9 +68,13 @@ async def dev_stack(
         sandbox = await stack.enter_async_context(
             Sandbox(*imitations, port=free_port(_SANDBOX_PORT))
         )
-        settings = _own_settings(config, folder) if config else _sandbox_settings(sandbox, folder)
+        path = config or _write_sandbox_settings(sandbox, folder)
+        load = partial(_load_for_dev, folder=folder)
+        settings = load(path)
         LoadedSettings(settings).require_encryption_choice()
-        await stack.enter_async_context(await servers.redis_server(folder, _redis_port(settings)))
+        redis_port = _redis_port(settings)
+        stack.enter_context(dev_keys.sharing(port, _keys_to_share(settings, folder)))
+        await stack.enter_async_context(await servers.redis_server(folder, redis_port))
         ui_port = free_port(ui_port)
         await stack.enter_async_context(
             await servers.temporal_server(folder, port, ui_port=ui_port)
@@ -65,18 +86,30 @@ async def dev_stack(
         await _install(settings, context)
         await _keep_closed_runs(context.temporal)
         await stack.enter_async_context(metrics_of(context))
+        await stack.enter_async_context(following_settings(path, context, load))
         await stack.enter_async_context(run_gateway(context))
         await stack.enter_async_context(run_worker(context))
-        yield {
+        gateway = "http://{}:{}".format(*settings.gateway.listen)
+        api_key = None if config else dev_keys.api_key(folder)
+        places = {
             "Temporal": f"{HOST}:{port}",
             "Temporal UI": f"http://{HOST}:{ui_port}",
-            "Gateway": "http://{}:{}".format(*settings.gateway.listen),
+            "Gateway": gateway,
+            "API key": api_key or f"the api_key of a [sources.<name>] in {config}",
             "Providers": f"the real ones in {config}"
             if config
             else f"a sandbox; see what it got at http://{HOST}:{sandbox.port}/messages",
-            "Settings": str(config or folder / FILE_NAME),
+            "Settings": str(path),
             "State": str(folder),
         }
+        yield RunningDev(places, api_key and _curl(gateway, api_key))
+
+
+def _curl(gateway: str, api_key: str) -> str:
+    headers = [f"Authorization: Bearer {api_key}", "Content-Type: application/json"]
+    options = [word for header in headers for word in ("-H", header)]
+    url = f"{gateway}/v1/notifications?wait=10"
+    return shlex.join(["curl", url, *options, "-d", json.dumps(_FIRST_REQUEST)])
 
 
 def _state_folder(folder: Path, *, is_real: bool) -> Path:
@@ -115,22 +148,24 @@ async def _keep_closed_runs(temporal: Client) -> None:
     await temporal.workflow_service.update_namespace(update)
 
 
-def _sandbox_settings(sandbox: Sandbox, folder: Path) -> Settings:
+def _write_sandbox_settings(sandbox: Sandbox, folder: Path) -> Path:
     gateway = f"{HOST}:{free_port(_GATEWAY_PORT)}"
     sandbox.gateway_url = f"http://{gateway}"
     tables = sandbox_tables(sandbox, timeout="3s", settle="5s") | {
         "redis": {"url": f"redis://{HOST}:{free_port(_REDIS_PORT)}/0"},
         "gateway": {"listen": gateway, "public_url": sandbox.gateway_url},
-        "encryption": _encryption(folder),
+        "encryption": {"keys": dev_keys.encryption_keys(folder)},
+        "sources": {_SOURCE: {"api_key": dev_keys.api_key(folder)}},
     }
     if (templates := Path("templates").resolve()).is_dir():
         tables["templates"] = {"folder": str(templates)}
     (folder / FILE_NAME).write_text(tomli_w.dumps(tables))
-    return load_settings(folder / FILE_NAME)
+    return folder / FILE_NAME
 
 
-def _own_settings(config: Path, folder: Path) -> Settings:
-    settings = validate({"encryption": _encryption(folder)} | read_tables(config))
+def _load_for_dev(path: Path, folder: Path) -> Settings:
+    own_key = {"encryption": {"keys": dev_keys.encryption_keys(folder)}}
+    settings = validate(own_key | read_tables(path))
     if not sqlite_file(read_url(settings.database.url.get_secret_value())):
         raise BadSettings(
             "database.url: dev does not write to a database server, which may be production's."
@@ -140,12 +175,10 @@ def _own_settings(config: Path, folder: Path) -> Settings:
     return settings.model_copy(update={"gateway": on_loopback})
 
 
-def _encryption(folder: Path) -> dict[str, Any]:
-    path = folder / "key"
-    if not path.exists():
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
-            file.write(new_key())
-    return {"keys": {"dev": path.read_text()}}
+def _keys_to_share(settings: Settings, folder: Path) -> dict[str, str] | None:
+    """Dev's own key, or the choice of none. Keys from the user's settings are never copied."""
+    keys = settings.encryption.revealed()
+    return keys if keys in ({}, dev_keys.encryption_keys(folder)) else None
 
 
 def _redis_port(settings: Settings) -> int:

@@ -1,5 +1,6 @@
 """Connections for short commands. They read only the settings that they need."""
 
+import asyncio
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,16 +9,24 @@ from activities.installation.ties import Ties, read_ties
 from activities.settings.file import find_settings, load_settings, require_settings
 from activities.settings.loaded import BadSettings
 from activities.store.connection import Store
-from onceward import Client, Codec
-from onceward.client import connect_temporal
+from onceward import Client, Codec, Unavailable
+from onceward.client import TIMEOUT_SECONDS, connect_temporal
 
 
-async def connect_client(config: Path | None, *, key_optional: bool = False) -> Client:
-    """A reader may lack the key. A sender may not, or the request would be stored plain."""
+async def connect_client(
+    config: Path | None, *, key_optional: bool = False, timeout: float = TIMEOUT_SECONDS
+) -> Client:
+    """A reader may lack the key. A command fails at once if Temporal refuses to connect."""
     keys = None
     with suppress(*([BadSettings] if key_optional else [])):
-        keys = load_settings(find_settings(config), ["encryption"]).encryption.revealed()
-    return await Client.connect(keys=keys or None)
+        encryption = load_settings(find_settings(config), ["encryption"]).encryption
+        keys = (encryption.revealed() or None) if encryption.enabled or key_optional else {}
+    try:
+        async with asyncio.timeout(timeout):
+            temporal = await connect_temporal()
+    except TimeoutError:
+        raise Unavailable("Temporal did not answer in time", stored=False) from None
+    return Client(temporal, keys=keys)
 
 
 def connect_store(config: Path | None) -> Store:

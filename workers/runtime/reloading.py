@@ -3,8 +3,9 @@
 import asyncio
 import time
 import weakref
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +27,11 @@ log = structlog.get_logger()
 
 
 @asynccontextmanager
-async def following_settings(path: Path, context: Context) -> AsyncIterator[None]:
+async def following_settings(
+    path: Path, context: Context, load: Callable[[Path], Settings] = load_settings
+) -> AsyncIterator[None]:
     """End the block after the process's work, as that closes the adapters that were replaced."""
-    reloader = _Reloader(path, context)
+    reloader = _Reloader(partial(load, path), context)
     try:
         async with in_background(
             repeat(reloader.read_file, _EVERY_SECONDS),
@@ -56,15 +59,15 @@ class _Replaced:
 
 
 class _Reloader:
-    def __init__(self, path: Path, context: Context) -> None:
-        self._path, self._context = path, context
+    def __init__(self, load: Callable[[], Settings], context: Context) -> None:
+        self._load, self._context = load, context
         self._last_reading: object = None
         self._last_complaint = ""
         self.replaced: list[_Replaced] = []
 
     async def read_file(self) -> None:
         try:
-            settings = await asyncio.to_thread(load_settings, self._path)
+            settings = await asyncio.to_thread(self._load)
             previous, self._last_reading = self._last_reading, (reading := _in_order(settings))
             # Wait for two equal readings: half a saved file can be valid, and lack a sender.
             if reading == previous and reading != _in_order(self._context.config.settings):

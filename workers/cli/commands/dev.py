@@ -30,7 +30,9 @@ async def dev(
     config = config or next(Path().glob(FILE_NAME), None)
     if config == state / FILE_NAME:  # its own, from the last time
         config = None
-    async with dev_stack(state, config, port, ui_port) as places:
-        print_table(None, places.items())
+    async with dev_stack(state, config, port, ui_port) as running:
+        print_table(None, running.places.items())
+        if running.curl:
+            print(f"\nTo send a first message:\n{running.curl}")
         print("\nReady. Ctrl-C stops everything.", flush=True)
         await stop

@@ -1,10 +1,23 @@
 """`onceward send` for one notification."""
 
 import sys
+import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from onceward import InvalidRequest, NoAnswer, OncewardError, Record, Request, State
+from activities.settings.soundness import require_sound_settings
+from onceward import (
+    Client,
+    InvalidRequest,
+    NoAnswer,
+    OncewardError,
+    Record,
+    Request,
+    State,
+    Unavailable,
+)
+from onceward.client import TIMEOUT_SECONDS
 from onceward.record import COULD_SEND
 from onceward.request import MAX_REQUEST_BYTES
 from workers.cli.commands.send.preview import print_preview
@@ -14,7 +27,9 @@ from workers.operations.sending.checks import RequestChecker
 from workers.operations.sending.drafts import Draft, decoded, joined, json_object
 from workers.operations.sending.preview import preview
 
-_NO_WORKER_ANSWERED = 3
+_STORED_BUT_NO_ANSWER = 3
+_SHORTEST_SECONDS = 2
+"""Even a shorter --wait leaves this long for storing the request."""
 _NOT_REFUSED = COULD_SEND | {State.ACCEPTED, State.DELIVERED, State.DUPLICATE}
 
 
@@ -33,6 +48,7 @@ def read_request(argument: str | None, options: Draft) -> Request:
 
 
 def preview_one(request: Request, config: Path | None, *, json: bool) -> None:
+    require_sound_settings(config)
     checker = RequestChecker(config)
     shown = preview(checker.check(request))
     if json:
@@ -48,19 +64,22 @@ async def send_one(request: Request, config: Path | None, *, wait: float, json: 
     """Returns the exit status."""
     checker = RequestChecker(config)
     checker.check(request)
-    client = await connect_client(config)
-    submission = await client.submit(request)
+    began, patience = time.monotonic(), max(wait or TIMEOUT_SECONDS, _SHORTEST_SECONDS)
+
+    def left_of(seconds: float) -> float:
+        return max(seconds - (time.monotonic() - began), 0.1)
+
+    client = await connect_client(config, timeout=patience)
+    submission = await client.submit(request, timeout=left_of(patience))
     record, repeated, status = None, submission.repeated, 0
-    if request.send_at and request.send_at > datetime.now(UTC) + timedelta(seconds=wait):
-        wait = min(wait, 1)  # long enough to hear that it is scheduled
     try:
         if wait:
-            record = await client.outcome(request.workflow_id, submission.run_id, timeout=wait)
+            record = await _outcome(client, request, submission.run_id, left_of(wait))
             repeated = repeated or record.run_id != submission.run_id or bool(record.duplicate_of)
             status = int(record.state not in _NOT_REFUSED or bool(record.interrupted))
-    except NoAnswer as error:
+    except (NoAnswer, Unavailable) as error:
         warn(str(error))
-        status = _NO_WORKER_ANSWERED
+        status = _STORED_BUT_NO_ANSWER
     if record is None and checker.not_checked:
         warn(checker.not_checked)
     if json:
@@ -68,6 +87,14 @@ async def send_one(request: Request, config: Path | None, *, wait: float, json: 
     else:
         _print_outcome(request, record, repeated=repeated)
     return status
+
+
+async def _outcome(client: Client, request: Request, run_id: str | None, wait: float) -> Record:
+    if wait > 1 and request.send_at and request.send_at > datetime.now(UTC) + timedelta(0, wait):
+        with suppress(NoAnswer, Unavailable):  # a second is mostly enough to hear it is scheduled
+            return await client.outcome(request.workflow_id, run_id, timeout=1)
+        return await client.status(request.workflow_id, run_id, timeout=wait - 1)
+    return await client.outcome(request.workflow_id, run_id, timeout=wait)
 
 
 def _print_outcome(request: Request, record: Record | None, *, repeated: bool) -> None:
