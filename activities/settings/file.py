@@ -22,10 +22,6 @@ _SQLITE = "sqlite:///"
 _REFERENCE = re.compile(r"\$(\$?)\{([^}]*)\}")
 
 
-class MissingSecret(BadSettings):
-    """A reference names a variable or a file that this process does not have."""
-
-
 def find_settings(given: Path | None) -> Path | None:
     """`--config` or `ONCEWARD_CONFIG`, then this folder, then what `onceward dev` wrote here."""
     return given or next((p for p in (Path(FILE_NAME), DEV_FOLDER / FILE_NAME) if p.exists()), None)
@@ -108,8 +104,7 @@ def _look_up(name: str, key: str, folder: Path) -> str:
         try:
             return path.read_text(encoding="utf-8-sig").strip()
         except (OSError, UnicodeDecodeError) as error:
-            cause = type(error).__name__
-            raise MissingSecret(f"{key}: cannot read {path} ({cause})") from None
+            raise BadSettings(f"{key}: cannot read {path} ({type(error).__name__})") from None
     if name not in os.environ:
-        raise MissingSecret(f"{key}: the environment variable {name} is not set")
+        raise BadSettings(f"{key}: the environment variable {name} is not set")
     return os.environ[name].strip()

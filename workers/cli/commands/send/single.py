@@ -6,7 +6,6 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from activities.settings.soundness import require_sound_settings
 from onceward import (
     Client,
     InvalidRequest,
@@ -48,7 +47,6 @@ def read_request(argument: str | None, options: Draft) -> Request:
 
 
 def preview_one(request: Request, config: Path | None, *, json: bool) -> None:
-    require_sound_settings(config)
     checker = RequestChecker(config)
     shown = preview(checker.check(request))
     if json:
