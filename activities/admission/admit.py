@@ -17,7 +17,7 @@ from activities.admission.lost_task import lost_task_at
 from activities.admission.prepare import Prepared, check_horizon, check_whole
 from activities.admission.reading import NotRead, read_payload
 from activities.admission.refusal import record_refusal
-from activities.attachments.checks import check_files
+from activities.attachments.checks import EXTRA_DISPATCH_SECONDS, check_files
 from activities.attachments.contract import StoreDown
 from activities.attachments.files import has_files, held_for
 from activities.context import Context, first_run_id, this_run_id, this_workflow_id
@@ -160,7 +160,7 @@ class Admission:
     ) -> facts.Blocked | None:
         """Completes the plan. Raises `InvalidRequest` for attachments that cannot be sent."""
         if has_files(prepared.request.content):
-            plan.has_files, plan.call_timeout = True, plan.call_timeout + timing.FILE_SECONDS
+            plan.call_timeout += EXTRA_DISPATCH_SECONDS
         try:
             able, plan.files = await check_files(prepared, config)
             plan.provider = next(iter(able.from_by_provider))

@@ -9,6 +9,10 @@ from activities.settings.loaded import LoadedSettings
 from onceward.attachment import MAX_ATTACHMENT_BYTES
 from onceward.errors import InvalidRequest
 from workflows.lifecycle.plan import FileMark
+from workflows.lifecycle.timing import FILE_SECONDS
+
+EXTRA_DISPATCH_SECONDS = FILE_SECONDS + 100
+"""To read the files and to upload them. With less, the first dispatch would only ask for more."""
 
 
 def allowed_files(prepared: Prepared, config: LoadedSettings) -> list[StoredFile]:
@@ -27,7 +31,7 @@ async def check_files(
     Raises `InvalidRequest` or `StoreDown`. It reads no large file.
     """
     files = allowed_files(prepared, config)
-    marks = await describe_all(files, hash_small=True)
+    marks = await describe_all(files, hash_small=True) if files else []
     for file, mark in zip(files, marks, strict=True):
         if not mark.size:
             raise file.fault("is empty")

@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-_DESCRIBE_SECONDS = 2
+_DESCRIBE_SECONDS = 5
 _REST_SECONDS = 1
 _SILENT = "it does not answer"
 

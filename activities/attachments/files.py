@@ -78,7 +78,9 @@ def attachments_of(content: Any) -> list[Attachment]:
 
 
 def has_files(content: Any) -> bool:
-    return any(one.uri for one in attachments_of(content))
+    """Of content that has been checked. It decodes no inline file, as every message is asked."""
+    attachments = getattr(content, "attachments", None) or ()
+    return any(one.get("uri") if isinstance(one, dict) else one.uri for one in attachments)
 
 
 def stored_files(
@@ -86,7 +88,7 @@ def stored_files(
 ) -> list[StoredFile]:
     """Raises `InvalidRequest` for a `uri` that is not allowed. No I/O."""
     files = []
-    for index, attachment in enumerate(attachments_of(content)):
+    for index, attachment in enumerate(attachments_of(content) if has_files(content) else ()):
         if uri := attachment.uri:
             name = f"{field}.attachments.{index}.uri"
             try:

@@ -51,9 +51,11 @@ class FileLoader:
         return files
 
     @asynccontextmanager
-    async def loaded(self, sendable: Sendable) -> AsyncIterator[tuple[Sendable, list[FileMark]]]:
-        """Yields it with the bytes in each option's message, and the marks of those bytes.
+    async def loaded(self, sendable: Sendable) -> AsyncIterator[Sendable | facts.FilesHashed]:
+        """Yields it with the bytes in each option's message.
 
+        A large file in a folder has no digest until its first reading. The digests are then yielded
+        instead, as a worker that is lost during a call could not say which bytes it had sent.
         Raises one of `FILE_ERRORS`, within `FILE_SECONDS`.
         """
         give_up_at = asyncio.get_running_loop().time() + FILE_SECONDS
@@ -65,21 +67,24 @@ class FileLoader:
                     read = [await self._read(*pair) for pair in zip(files, marks, strict=True)]
             except TimeoutError:
                 raise StoreDown("it is too slow") from None
-            contents = {file.uri: content for file, (_, content) in zip(files, read, strict=True)}
-            options = [_filled(option, contents) for option in sendable.options]
-            yield replace(sendable, options=options), [mark for mark, _ in read]
+            found = [mark for mark, _ in read]
+            if [mark.digest for mark in found] != [mark.digest for mark in marks]:
+                yield facts.FilesHashed(files=found)
+                return
+            contents = {file.uri: await _as_base64(read.pop(0)[1]) for file in files}
+            yield replace(sendable, options=[_filled(one, contents) for one in sendable.options])
 
-    async def _read(self, file: StoredFile, before: FileMark) -> tuple[FileMark, str]:
+    async def _read(self, file: StoredFile, before: FileMark) -> tuple[FileMark, bytes]:
         with file.naming_errors():
             most = before.size + sealing.MOST_BYTES_ADDED
             state, data = await file.store.read(file.place.key, most)
         file.require_unchanged(before, now := file.mark(state))
         if file.place.upload_size:
             data_key = await self._context.data_key()
-            data = await asyncio.to_thread(sealing.unseal, data_key, data)
+            data = await asyncio.to_thread(sealing.unseal, data_key, file.place.key, data)
         if len(data) != before.size:
             raise file.changed()
-        return now, await _as_base64(data)
+        return now, data
 
     def _room_for(self, marks: list[FileMark]) -> Room:
         return self._small if sum(mark.size for mark in marks) <= _SMALL_BYTES else self._large

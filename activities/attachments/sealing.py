@@ -9,15 +9,19 @@ from onceward.errors import MissingKey, Undecryptable
 MOST_BYTES_ADDED = 1024
 
 
-def seal(data_key: DataKey, data: bytes) -> bytes:
-    return data_key.codec.seal(data).SerializeToString()
+def seal(data_key: DataKey, name: str, data: bytes) -> bytes:
+    """With its name, so that one person's upload cannot pass for another's."""
+    return data_key.codec.seal(data + name.encode()).SerializeToString()
 
 
-def unseal(data_key: DataKey, sealed: bytes) -> bytes:
-    """Empty if these bytes are not what `seal` made."""
+def unseal(data_key: DataKey, name: str, sealed: bytes) -> bytes:
+    """Empty if these bytes are not what `seal` made for this name."""
     try:
         payload = Payload.FromString(sealed)
         opened = data_key.codec.open(payload)
     except (DecodeError, MissingKey, Undecryptable):
         return b""
-    return b"" if opened is payload else opened.data  # the codec lets a plain payload through
+    if opened is payload:  # the codec lets a plain payload through
+        return b""
+    data, suffix = opened.data, name.encode()
+    return data.removesuffix(suffix) if data.endswith(suffix) else b""

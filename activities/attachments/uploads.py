@@ -66,7 +66,7 @@ async def store_large(context: Context, request: dict[str, Any]) -> dict[str, An
         await context.database.part(Uploads).keep(list(uploads.values()))
         async with asyncio.timeout(_WRITE_SECONDS):
             for at, upload in uploads.items():
-                sealed = await asyncio.to_thread(sealing.seal, data_key, files.pop(at))
+                sealed = await asyncio.to_thread(sealing.seal, data_key, upload.name, files.pop(at))
                 await store_at(prefix, settings).write(upload.name, sealed)
     except (StoreDown, DatabaseUnavailable, DataKeyLocked, TimeoutError) as error:
         log.error("cannot store an attachment", cause=str(error) or "the store is too slow")

@@ -30,7 +30,6 @@ from activities.store.client import milliseconds
 from activities.store.connection import REDIS_DOWN, UNAVAILABLE
 from onceward.record import Outcome
 from workflows.lifecycle import facts, steps
-from workflows.lifecycle.plan import FileMark
 from workflows.lifecycle.timing import CLOCK_SKEW, DISPATCH_MARGIN_SECONDS, FILE_SECONDS
 
 # Temporal could give up on the dispatch before a later call had ended.
@@ -85,7 +84,6 @@ class Dispatcher:
         self, spec: steps.Dispatch, request: RawValue | Checked, start_within: float
     ) -> facts.FirstCallResult:
         start_by, store = time.monotonic() + start_within, self._context.store
-        marks: list[FileMark] = []
         async with AsyncExitStack() as slot:
             try:
                 sendable = await load(self._context, spec, request)
@@ -97,7 +95,10 @@ class Dispatcher:
                     # No file is read for a message that is held anyway.
                     if not isinstance(held := await self._claimer.peek(sendable), facts.Clear):
                         return held
-                    sendable, marks = await slot.enter_async_context(self._files.loaded(sendable))
+                    loaded = await slot.enter_async_context(self._files.loaded(sendable))
+                    if isinstance(loaded, facts.FilesHashed):
+                        return loaded
+                    sendable = loaded
                     start_by = min(time.monotonic() + start_within, start_by + FILE_SECONDS)
                 granted = await slot.enter_async_context(self._claimer.claim(sendable))
             except Exception as error:  # no call has been made, so there is nothing to doubt
@@ -111,9 +112,7 @@ class Dispatcher:
                     await store.calls.give_back(this_run_id(), spec)
                 return unused
             answer = await _call(granted.option)
-        called = await record(self._context, sendable, granted, answer)
-        called.files = marks
-        return called
+        return await record(self._context, sendable, granted, answer)
 
     @activity.defn
     async def withdraw(self, spec: steps.Withdraw, _: RawValue) -> facts.ChoreResult:

@@ -7,8 +7,11 @@ from dataclasses import replace
 
 import pytest
 
+from activities.admission import admit
+from activities.attachments import contract
 from activities.attachments.folder import Folder
 from activities.attachments.loader import FileLoader
+from activities.sending import dispatch
 from onceward import InvalidRequest
 from onceward.attachment import MAX_ATTACHMENT_BYTES
 from tests.support.files import files_received, mail_with
@@ -30,6 +33,20 @@ async def folder(world, tmp_path):
     return allowed
 
 
+@pytest.fixture
+def reads(monkeypatch):
+    """The name of each file whose bytes are read from a folder."""
+    names, read = [], Folder.read
+
+    async def counted(self, key, most):
+        state, data = await read(self, key, most)
+        names.extend([key] if data else [])
+        return state, data
+
+    monkeypatch.setattr(Folder, "read", counted)
+    return names
+
+
 def written(path, size=1000):
     path.write_bytes(os.urandom(size))
     return path
@@ -44,8 +61,9 @@ async def refusal(world, request):
 
 
 async def test_a_20_mb_file_in_s3_arrives_whole_and_an_outage_of_s3_only_holds_mail(
-    world, tmp_path
+    world, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr(admit, "_LONGEST_FIRST_CALL_SECONDS", 1000)  # no timeout rules that out
     pdf = b"%PDF-1.7\n" + os.urandom(20_000_000)
     async with AsyncExitStack() as exits:
         port, s3 = exits.enter_context(s3_server("statements"))
@@ -54,7 +72,10 @@ async def test_a_20_mb_file_in_s3_arrives_whole_and_an_outage_of_s3_only_holds_m
         await world.prepare({"mail": "smtp", "other": "sendgrid"})
         relay_table = {"kind": "smtp", "host": "127.0.0.1", "port": smtp_port, "timeout": "120s"}
         world.tables["providers"]["mail"] = relay_table
-        world.tables["attachments"] = {"allow": "s3://statements/out", "s3": s3_settings(relay.port)}
+        world.tables["attachments"] = {
+            "allow": "s3://statements/out",
+            "s3": s3_settings(relay.port),
+        }
         for key, body in {"large": pdf, "kept": b"kept", "swapped": b"old"}.items():
             s3.put_object(Bucket="statements", Key=f"out/{key}", Body=body)
         await world.start()
@@ -68,6 +89,8 @@ async def test_a_20_mb_file_in_s3_arrives_whole_and_an_outage_of_s3_only_holds_m
         assert is_whole
         history = await world.handle(request).fetch_history()
         assert sum(event.ByteSize() for event in history.events) < 20_000
+        dispatches = [one.activity_task_scheduled_event_attributes for one in history.events]
+        assert [one.activity_type.name for one in dispatches if one.activity_id] == ["dispatch"]
 
         def mail(key, **fields):
             return world.request("other", content=mail_with(f"s3://statements/out/{key}"), **fields)
@@ -82,6 +105,7 @@ async def test_a_20_mb_file_in_s3_arrives_whole_and_an_outage_of_s3_only_holds_m
         async def hang():
             relay.freeze()
 
+        monkeypatch.setattr(contract, "_DESCRIBE_SECONDS", 1)
         relay.freeze()
         relay.on_first_bytes = hang
         await world.submit_all([new := mail("kept"), plain := world.request("other")])
@@ -90,6 +114,7 @@ async def test_a_20_mb_file_in_s3_arrives_whole_and_an_outage_of_s3_only_holds_m
         for one in (admitted, new):
             assert (await world.reaches(one, "held")).code == "file_store"
         await world.reaches(plain, "accepted")
+        monkeypatch.undo()
         relay.on_first_bytes = None
         for one in (admitted, new):
             await world.reaches(one, "accepted")
@@ -131,37 +156,40 @@ async def test_a_file_that_cannot_be_sent_is_refused_and_leaves_the_key_free(wor
     assert files_received(world, request["to"]) == [[data]]
 
 
-async def test_a_later_call_sends_the_same_bytes_or_says_why_not(world, folder, monkeypatch):
+async def test_a_later_call_sends_the_same_bytes_or_says_why_not(world, folder, reads, monkeypatch):
     world.tables["providers"]["backup"] |= {"on_unknown": "review", "settle": "1s"}
+    world.sandbox.act_out("lookup-forbidden")
     await world.start()
-    reads, read = [], Folder.read
+    record_call = dispatch.record
 
-    async def counted(self, key, most):
-        state, data = await read(self, key, most)
-        reads.extend([key] if data else [])
-        return state, data
+    async def lose_the_answer(context, sendable, *rest):
+        if sendable.request.to == requests["lost"]["to"]:
+            raise SystemError("the worker is gone")
+        return await record_call(context, sendable, *rest)
 
-    monkeypatch.setattr(Folder, "read", counted)
-    sizes = {"rewritten": 1000, "replaced": 1000, "gone": 1000, "touched": LARGE, "forged": LARGE}
+    monkeypatch.setattr(dispatch, "record", lose_the_answer)
+    sizes = {"rewritten": 1000, "replaced": 1000, "gone": 1000, "touched": LARGE, "lost": LARGE}
     paths = {name: written(folder / name, size) for name, size in sizes.items()}
     first = {name: path.read_bytes() for name, path in paths.items()}
     requests = {name: world.request(content=mail_with(path)) for name, path in paths.items()}
     for name in ("rewritten", "replaced"):
         requests[name]["require_approval"] = True
-    for name in ("gone", "touched", "forged"):
+    for name in ("gone", "touched", "lost"):
         requests[name] |= {"sender": "bank-backup"}
+    for name in ("gone", "touched"):
         world.sandbox.act_out("cut-success", to=requests[name]["to"], times=1)
     await world.submit_all(list(requests.values()))
     for request in requests.values():
         await world.reaches(request, "parked", "review")
-    assert (reads.count("touched"), reads.count("forged")) == (1, 1)
+    # For the digest and for the call, and for no lookup or recovery.
+    assert (reads.count("touched"), reads.count("lost")) == (2, 2)
 
     for name in ("rewritten", "touched"):
         paths[name].write_bytes(first[name])
     written(paths["replaced"])
     paths["gone"].unlink()
-    before = paths["forged"].stat()
-    os.utime(written(paths["forged"], LARGE), ns=(before.st_atime_ns, before.st_mtime_ns))
+    before = paths["lost"].stat()  # only its digest shows this change
+    os.utime(written(paths["lost"], LARGE), ns=(before.st_atime_ns, before.st_mtime_ns))
     ends = {}
     for name, request in requests.items():
         await world.client.approve(id_of(request), by="ana")
@@ -173,8 +201,29 @@ async def test_a_later_call_sends_the_same_bytes_or_says_why_not(world, folder, 
         "replaced": ("rejected", 0),
         "gone": ("unresolved", 1),
         "touched": ("accepted", 2),
-        "forged": ("unresolved", 1),
+        "lost": ("unresolved", 1),
     }
+
+
+async def test_a_held_message_reads_no_file_and_waits_for_a_folder_that_is_gone(
+    world, folder, reads
+):
+    await world.start()
+    data = written(folder / "large", LARGE).read_bytes()
+    await world.cli("pause", "--provider", "mail", "--reason", "upkeep")
+    await world.submit(request := world.request(content=mail_with(folder / "large")))
+    assert (await world.reaches(request, "held")).code == "paused"
+    folder.rename(away := folder.with_name("away"))
+    await world.cli("resume", "--provider", "mail")
+
+    async def waits_for_the_folder():
+        return (await world.client.status(id_of(request))).code == "file_store"
+
+    await eventually(waits_for_the_folder)
+    assert reads == []
+    away.rename(folder)
+    await world.reaches(request, "accepted")
+    assert files_received(world, request["to"]) == [[data]]
 
 
 async def test_files_go_with_templates_and_fallbacks_and_only_to_providers_that_take_them(

@@ -54,7 +54,8 @@ async def test_an_upload_is_encrypted_sent_once_and_kept_until_its_deadline(worl
     retry = await store_large(context, request | {"expires_at": in_seconds(60)})
     assert Request.read(retry).identity() == Request.read(first).identity()
     (file,) = stored_in(folder)
-    assert PDF[:20] not in file.read_bytes()
+    sealed = file.read_bytes()
+    assert PDF[:20] not in sealed
 
     await world.submit(stolen := first | {"source": "other"})
     with pytest.raises(InvalidRequest, match="belongs to another source"):
@@ -70,7 +71,7 @@ async def test_an_upload_is_encrypted_sent_once_and_kept_until_its_deadline(worl
         assert len(stored_in(folder)) == left
     assert not file.exists()
     (other,) = stored_in(folder)
-    other.write_bytes(bytes(other.stat().st_size))
+    other.write_bytes(sealed)  # a sound upload, but another person's
     await world.client.approve(id_of(waiting), by="ana")
     assert (await world.reaches(waiting, "rejected")).code == "file_changed"
 

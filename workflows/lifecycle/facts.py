@@ -121,8 +121,6 @@ class Called(Stamped):
     suppression: NewSuppression | None = None
     is_last_word: bool = False
     """The provider took it, and has no way to tell us more."""
-    files: list[FileMark] = []
-    """Of the bytes that this call carried."""
     gated: bool = Field(False, exclude=True)
     """What lifecycle version 1 stored in place of `blame`."""
 
@@ -195,6 +193,13 @@ class Suppressed(BaseModel):
     why: str
     unwanted: bool = False
     """The person does not want the message itself, so it must not follow on another channel."""
+
+
+class FilesHashed(BaseModel):
+    """No call was made, so that the history has each file's digest before one is."""
+
+    fact: Literal["files_hashed"] = "files_hashed"
+    files: list[FileMark]
 
 
 class FileFailed(BaseModel):
@@ -275,7 +280,7 @@ NoCall = (
 
 AdmitResult = Admitted | Invalid | Blocked
 CheckResult = Clear | NoCall
-CallResult = Called | NotCalled | NeedsMoreTime | NoCall
+CallResult = Called | NotCalled | NeedsMoreTime | FilesHashed | NoCall
 FirstCallResult = CallResult | Declined | DispatchLost
 CloseResult = Closed | Blocked
 ChoreResult = Done | NoFallback | Blocked

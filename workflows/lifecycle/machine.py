@@ -174,8 +174,6 @@ class Lifecycle:
             case facts.Admitted():
                 self._admit(result, now)
             case facts.Called():
-                if run.plan and result.files:
-                    run.plan.files = result.files
                 outcomes.after_call(run, result, now)
             case facts.Blocked():
                 run.record.maybe_sent |= bool(result.lost_task_at)
@@ -186,6 +184,8 @@ class Lifecycle:
                 outcomes.count_try(run, now)
             case facts.NeedsMoreTime():
                 run.sending.call_timeout = result.call_timeout
+            case facts.FilesHashed() if run.plan:
+                run.plan.files = result.files
             case facts.PermitVoid():
                 permits.begin_doubt(run, now)
             case facts.Clear():

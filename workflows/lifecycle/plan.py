@@ -50,9 +50,8 @@ class Plan(BaseModel):
     has_fallback: bool = False
     fallback_after: float | None = None
     confirm_states: list[State] = []
-    has_files: bool = False
-    """An attachment has a `uri`, which each dispatch must read before its call."""
     files: list[FileMark] = []
+    """One for each attachment that has a `uri`."""
 
 
 class DoubtPolicy(BaseModel):
