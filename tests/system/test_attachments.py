@@ -17,6 +17,7 @@ from onceward.attachment import MAX_ATTACHMENT_BYTES
 from tests.support.files import files_received, mail_with
 from tests.support.mailpit import mailpit_server
 from tests.support.network import Relay
+from tests.support.operating import cli
 from tests.support.runs import reset
 from tests.support.s3 import s3_server, s3_settings
 from tests.support.world import eventually, id_of
@@ -210,11 +211,11 @@ async def test_a_held_message_reads_no_file_and_waits_for_a_folder_that_is_gone(
 ):
     await world.start()
     data = written(folder / "large", LARGE).read_bytes()
-    await world.cli("pause", "--provider", "mail", "--reason", "upkeep")
+    await cli(world, "pause", "--provider", "mail", "--reason", "upkeep")
     await world.submit(request := world.request(content=mail_with(folder / "large")))
     assert (await world.reaches(request, "held")).code == "paused"
     folder.rename(away := folder.with_name("away"))
-    await world.cli("resume", "--provider", "mail")
+    await cli(world, "resume", "--provider", "mail")
 
     async def waits_for_the_folder():
         return (await world.client.status(id_of(request))).code == "file_store"

@@ -18,6 +18,7 @@ from onceward.attachment import MAX_ATTACHMENT_BYTES
 from onceward.codec import new_key
 from onceward.errors import Unavailable
 from tests.support.files import files_received, mail_with
+from tests.support.operating import cli
 from tests.support.world import id_of, in_seconds
 
 PDF = b"%PDF-1.7 a readable start " + os.urandom(2_000_000)
@@ -94,13 +95,13 @@ async def test_an_upload_outlasts_its_encryption_key_and_goes_with_its_recipient
     assert await store_large(world.context, request) == kept
 
     erase = ["erase", "--json", "--apply", "--yes"]
-    assert (await world.cli(*erase, "--to", "ana@example.com")).json["uploads"] == 1
+    assert (await cli(world, *erase, "--to", "ana@example.com")).json["uploads"] == 1
     assert len(stored_in(folder)) == 2
     folder.rename(away := tmp_path / "away")
-    unfinished = await world.cli(*erase, "--customer", "c42")
+    unfinished = await cli(world, *erase, "--customer", "c42")
     assert (unfinished.code, "could not be deleted" in unfinished.err) == (1, True)
     away.rename(folder)
-    assert (await world.cli(*erase, "--customer", "c42")).json["uploads"] == 1
+    assert (await cli(world, *erase, "--customer", "c42")).json["uploads"] == 1
     assert len(stored_in(folder)) == 1
     await world.submit(kept)
     await world.reaches(kept, "accepted")
