@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import pytest
 
-from activities.admission import admit
 from activities.attachments import contract
 from activities.attachments.folder import Folder
 from activities.attachments.loader import FileLoader
@@ -21,6 +20,7 @@ from tests.support.operating import cli
 from tests.support.runs import reset
 from tests.support.s3 import s3_server, s3_settings
 from tests.support.world import eventually, id_of
+from workflows.lifecycle import timing
 
 LARGE = 2_000_000
 
@@ -64,7 +64,7 @@ async def refusal(world, request):
 async def test_a_20_mb_file_in_s3_arrives_whole_and_an_outage_of_s3_only_holds_mail(
     world, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(admit, "_LONGEST_FIRST_CALL_SECONDS", 1000)  # no timeout rules that out
+    monkeypatch.setattr(timing, "LONGEST_FIRST_CALL_SECONDS", 1000)  # so only its uri decides
     pdf = b"%PDF-1.7\n" + os.urandom(20_000_000)
     async with AsyncExitStack() as exits:
         port, s3 = exits.enter_context(s3_server("statements"))
