@@ -121,7 +121,7 @@ class RowReader:
         line = self._line
         try:
             names = next(self._reader(chain([first], self._lines)))
-        except csv.Error as error:
+        except (csv.Error, ValueError) as error:  # the second is for a delimiter that cannot be one
             raise BadFile(f"line {line} is not a row of headings: {error}") from None
         self.heading = CsvHeading(line, [name.strip() for name in names])
 
