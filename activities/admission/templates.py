@@ -8,9 +8,16 @@ from typing import Any
 from jinja2 import FileSystemLoader, TemplateError, TemplateSyntaxError, UndefinedError, meta
 
 from activities.admission.rendering.environment import Environment
-from activities.admission.rendering.formats import READER, Misused, Reader
+from activities.admission.rendering.formats import READER, Reader
 from activities.admission.rendering.locales import nearest_folder_first
-from activities.admission.rendering.values import ARITHMETIC, Cell, Text, Unreadable, for_template
+from activities.admission.rendering.values import (
+    ARITHMETIC,
+    Cell,
+    Misused,
+    Text,
+    Unreadable,
+    for_template,
+)
 from activities.privacy.masking import scrub
 from onceward.content import Channel, TemplateContent
 from onceward.errors import InvalidRequest
@@ -100,6 +107,8 @@ class Templates:
             raise InvalidRequest("content.variables", f"{name}: a value {error.problem}") from None
         except Misused as error:
             raise InvalidRequest("content.template", f"{name}: {error}") from None
+        except ZeroDivisionError:
+            raise InvalidRequest("content.variables", f"{name} divides by zero") from None
         except TemplateSyntaxError as error:
             problem = f"{error.name}, line {error.lineno}: {error.message}"
             raise InvalidRequest("content.template", problem) from None

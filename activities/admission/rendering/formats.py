@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
+from copy import copy
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -11,10 +13,21 @@ from babel import Locale, dates, numbers
 from jinja2 import pass_context
 
 from activities.admission.rendering.locales import formats_of
-from activities.admission.rendering.values import Unreadable, rounded, to_decimal, to_moment
+from activities.admission.rendering.values import (
+    Misused,
+    Unreadable,
+    rounded,
+    to_decimal,
+    to_moment,
+)
 from activities.recipients.zones import time_zone
 
 _STYLES = ("short", "medium", "long", "full")
+# Not Y, the year of the week, or D, the day of the year: they look right on most days.
+_DATE_FIELDS = set("GyQqMLwWdEec")
+_ZONE_FIELDS = set("zZOvVxX")
+_TIME_FIELDS = set("aBHhKkmsS") | _ZONE_FIELDS
+_MOST_PLACES = 20
 _FIXED_SPACES = re.compile("[\xa0\u202f]")
 
 
@@ -28,16 +41,14 @@ class Reader(NamedTuple):
 READER: ContextVar[Reader] = ContextVar("reader")
 
 
-class Misused(Exception):
-    """The template gives a filter an argument that it does not take."""
-
-
-def _money(value: Any, currency: Any, *, locale: Locale) -> str:
+def _money(value: Any, currency: Any = None, *, locale: Locale) -> str:
+    if currency is None:
+        raise Misused('money takes a currency, as in money("EUR")')
     code = str(currency).strip().upper()
     if not numbers.is_currency(code):
         raise Unreadable(currency, "is not an ISO 4217 currency code, such as EUR")
     amount = rounded(to_decimal(value), numbers.get_currency_precision(code))
-    return numbers.format_currency(amount, code, locale=locale)
+    return _written(amount, locale.currency_formats["standard"], locale, currency=code)
 
 
 def _number(value: Any, places: int | None = None, *, locale: Locale) -> str:
@@ -48,23 +59,35 @@ def _percent(value: Any, places: int | None = None, *, locale: Locale) -> str:
     return _with_places(to_decimal(value), places, locale.percent_formats[None], locale)
 
 
-def _with_places(
-    number: Decimal, places: int | None, stock: numbers.NumberPattern, locale: Locale
-) -> str:
+def _with_places(number: Decimal, places: Any, stock: numbers.NumberPattern, locale: Locale) -> str:
     if places is None:
-        return str(stock.apply(number + 0, locale, decimal_quantization=False))
-    pattern = numbers.parse_pattern(stock.pattern)  # a copy, as the locale's own is shared
+        return _written(number + 0, stock, locale, decimal_quantization=False)
+    if not isinstance(places, int) or not 0 <= places <= _MOST_PLACES:
+        raise Misused(f"the number of decimal places is a whole number from 0 to {_MOST_PLACES}")
+    pattern = copy(stock)  # the locale's own is shared
     pattern.frac_prec = (places, places)
-    return str(pattern.apply(rounded(number, places + pattern.scale), locale))
+    return _written(rounded(number, places + pattern.scale), pattern, locale)
+
+
+def _written(
+    number: Decimal, pattern: numbers.NumberPattern, locale: Locale, **options: Any
+) -> str:
+    if numbers.get_group_symbol(locale) != "'":
+        return str(pattern.apply(number, locale, **options))
+    # Babel takes the two marks of the Swiss 1'234'567 for quotation marks, and drops them.
+    text = pattern.apply(number, locale, group_separator=False, **options)
+    return re.sub(r"\d+", lambda whole: f"{int(whole[0]):_}".replace("_", "'"), text, count=1)
 
 
 def _date(value: Any, style: str = "medium", *, zone: Any = None, locale: Locale) -> str:
-    if _fields(style) & set("aHhKkms"):
+    if _fields(style) & _TIME_FIELDS:
         raise Misused("date takes no time of day. The month is MM, and mm is the minute")
     return dates.format_date(_in_zone(value, zone), style, locale)
 
 
 def _time(value: Any, style: str = "short", *, zone: Any = None, locale: Locale) -> str:
+    if _fields(style) & _DATE_FIELDS:
+        raise Misused("time takes no date. The month is MM, and mm is the minute")
     return dates.format_time(_with_time(value, style, zone), style, locale=locale)
 
 
@@ -73,11 +96,15 @@ def _datetime(value: Any, style: str = "medium", *, zone: Any = None, locale: Lo
 
 
 def _fields(style: str) -> set[str]:
-    """The letters of a CLDR pattern."""
-    fields = set() if style in _STYLES else set(re.sub("'[^']*'", "", style))
-    # Y is the year of the week and D the day of the year, which look right on most days.
-    if fields & set("%YD") or (fields and not fields & set("yMLdEHhm")):
-        raise Misused(f"a style is {', '.join(_STYLES)}, or a pattern such as 'd MMMM y'")
+    """The letters of a CLDR pattern. Babel would write the style "Long" as 3on2461469."""
+    if style in _STYLES:
+        return set()
+    fields = set(re.findall("[A-Za-z%]", re.sub("'[^']*'", "", style)))
+    if not fields or fields - _DATE_FIELDS - _TIME_FIELDS:
+        raise Misused(
+            f'a style is {", ".join(_STYLES)}, or a pattern such as "d MMMM y".'
+            " Put a pattern's own words in single quotation marks"
+        )
     return fields
 
 
@@ -97,7 +124,7 @@ def _with_time(value: Any, style: str, zone: Any) -> datetime:
     moment = _in_zone(value, zone)
     if not isinstance(moment, datetime):
         raise Unreadable(value, "has no time of day")
-    names_zone = _fields(style) & set("zZOvVxX") or style in ("long", "full")
+    names_zone = _fields(style) & _ZONE_FIELDS or style in ("long", "full")
     if names_zone and moment.tzinfo is None:  # Babel would call it UTC
         raise Unreadable(value, "has no offset, such as Z, and this style names the zone")
     return moment
@@ -122,13 +149,19 @@ def _read_number(value: Any, written_in: str) -> Decimal:
 
 
 def _read_date(value: Any, form: str) -> date:
-    if not re.search("%[Yy]", form):  # Python would supply the year 1900
-        raise Misused("read_date takes a form with a year, such as '%d/%m/%Y'")
-    try:
-        moment = datetime.strptime(str(value).strip(), form)  # noqa: DTZ007
-    except ValueError:
-        raise Unreadable(value, f"is not a date of the form {form}") from None
-    return moment if re.search("%[HI]", form) else moment.date()
+    codes = set(re.findall("%(.)", form))
+    # Python would supply the year 1900 or January, and read 2:30 PM as half past two at night.
+    if not (codes & set("Yy") and codes & set("mbB")):
+        raise Misused("read_date takes a form such as '%d/%m/%Y', in which %m is the month")
+    if ("I" in codes) != ("p" in codes):
+        raise Misused("read_date takes the hour as %H, or as %I with %p for AM and PM")
+    text = str(value).strip()
+    with suppress(ValueError):
+        moment = datetime.strptime(text, form)  # noqa: DTZ007
+        # Without separators, 2027111 could be in January or in November.
+        if not re.search("%[Yymd]%[Yymd]", form) or moment.strftime(form) == text:
+            return moment if codes & set("HIRT") else moment.date()
+    raise Unreadable(value, f"is not a date of the form {form}")
 
 
 def _locale(tag: Any) -> Locale:

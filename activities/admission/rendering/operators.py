@@ -8,13 +8,17 @@ from decimal import ROUND_FLOOR, Decimal
 from typing import Any
 
 from activities.admission.rendering.values import (
+    Misused,
+    Text,
     Unreadable,
+    as_instants,
     in_full,
     is_number,
     looks_like_a_number,
     rounded,
     to_decimal,
     to_moment,
+    whole_number,
 )
 
 _ORDERINGS = {"lt": operator.lt, "lteq": operator.le, "gt": operator.gt, "gteq": operator.ge}
@@ -60,7 +64,8 @@ def compare(name: str, left: Any, right: Any) -> bool:
     """`name` is Jinja's for the operator, such as `lteq`."""
     if name in ("in", "notin"):
         if isinstance(right, list | tuple | range | dict):
-            found = any(compare("eq", left, item) for item in right)
+            items = list(right)
+            found = left in items or any(compare("eq", left, item) for item in items)
         else:
             found = left in right
         return found == (name == "in")
@@ -75,6 +80,10 @@ def _alike(left: Any, right: Any, *, ordered: bool) -> tuple[Any, Any]:
     if all(isinstance(one, str) for one in pair):
         if ordered and any(map(looks_like_a_number, pair)):
             return to_decimal(left), to_decimal(right)
+        if ordered:
+            return as_instants(left, right) or pair
+    elif not ordered and any(map(_is_the_authors_word, pair)):
+        return pair
     elif all(isinstance(one, str) or is_number(one) for one in pair):
         return to_decimal(left), to_decimal(right)
     elif any(isinstance(one, str) for one in pair):
@@ -85,18 +94,17 @@ def _alike(left: Any, right: Any, *, ordered: bool) -> tuple[Any, Any]:
     return pair
 
 
+def _is_the_authors_word(value: Any) -> bool:
+    """As in `seats != "unlimited"`. It is not a number that a caller wrote badly."""
+    if not isinstance(value, str) or isinstance(value, Text):
+        return False
+    return not re.search(r"\d|^(true|false)$", value, re.IGNORECASE)
+
+
 def _to_boolean(value: Any) -> bool:
     if (word := str(value).lower()) not in ("true", "false", "1", "0"):
         raise Unreadable(value, "is not true or false")
     return word in ("true", "1")
-
-
-def whole_number(value: Any) -> int:
-    """A number is cut, as the template asks. Text with a fraction is a different value."""
-    number = to_decimal(value)
-    if isinstance(value, str) and number != int(number):
-        raise Unreadable(value, "is not a whole number. Use the filter round first")
-    return int(number)
 
 
 def printf(pattern: str, given: Any) -> str:
@@ -108,6 +116,8 @@ def printf(pattern: str, given: Any) -> str:
         pattern = type(pattern)(unnamed)  # safe HTML stays safe
     else:
         values = list(given) if isinstance(given, tuple) else [given]
+    if len(values) != len(placeholders):
+        raise Misused("format takes one value for each % in its pattern. Write %% for the sign")
     return pattern % tuple(_fitted(*pair) for pair in zip(values, placeholders, strict=True))
 
 

@@ -7,8 +7,15 @@ from typing import Any
 
 from jinja2 import Environment, Undefined, filters, pass_environment
 
-from activities.admission.rendering.operators import compare, printf, whole_number
-from activities.admission.rendering.values import Unreadable, rounded, to_decimal, to_float
+from activities.admission.rendering.operators import compare, printf
+from activities.admission.rendering.values import (
+    Misused,
+    Unreadable,
+    rounded,
+    to_decimal,
+    to_float,
+    whole_number,
+)
 
 _ROUNDINGS = {"common": ROUND_HALF_UP, "ceil": ROUND_CEILING, "floor": ROUND_FLOOR}
 
@@ -33,6 +40,8 @@ def _of_the_same_type(result: Decimal, *values: Any) -> Any:
 
 
 def _round(value: Any, precision: int = 0, method: str = "common") -> Any:
+    if method not in _ROUNDINGS:
+        raise Misused("round takes the method common, ceil or floor")
     result = rounded(to_decimal(value), precision, _ROUNDINGS[method])
     return _of_the_same_type(result, value)
 
@@ -66,7 +75,7 @@ def _of_a_list(stock: Callable[..., Any]) -> Callable[..., Any]:
 
 def _format(pattern: Any, *args: Any, **named: Any) -> str:
     if args and named:
-        raise TypeError("format takes values by position or by name")
+        raise Misused("format takes values by position or by name")
     return printf(pattern if isinstance(pattern, str) else str(pattern), named or args)
 
 

@@ -1,10 +1,11 @@
 """Reads numbers and dates from a request's variables, where most arrive as text."""
 
+import math
 import re
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import ROUND_HALF_UP, Context, Decimal
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, SupportsIndex
 
 from jinja2 import StrictUndefined, Undefined
 
@@ -15,6 +16,7 @@ _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d\d?)?", re.ASCII)
 _LIKE_A_NUMBER = re.compile(r"[-+−($€£¥\s]*\.?\d[\d.,'’/\s]*[-)%$€£¥]?")
 _THOUSANDS_OR_FRACTION = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _FALSE = re.compile(r"false|-?0(\.0+)?", re.IGNORECASE)
+_NUMBER_FORMAT = re.compile(r"[+0].*|.*[,_dfFeEgG%]")  # as in {:05} or {:,.2f}
 _ISO_MOMENT = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?", re.ASCII)
 _DAY_AND_MONTH = re.compile(r"(0?[1-9]|1[0-2])[./-](0?[1-9]|1[0-2])[./-]\d{2,4}\b")
 
@@ -29,6 +31,10 @@ class Unreadable(Exception):
         self.problem = problem
 
 
+class Misused(Exception):
+    """The template gives a filter an argument that it does not take."""
+
+
 class Missing(StrictUndefined):
     """Fails also where Jinja would print the word Undefined, as inside a list."""
 
@@ -36,6 +42,13 @@ class Missing(StrictUndefined):
 
     def __repr__(self) -> NoReturn:
         self._fail_with_undefined_error()
+
+    @property
+    def _undefined_message(self) -> str:
+        if isinstance(text := self._undefined_obj, Text):
+            hint = ". For a date, use the filter date" * bool(_ISO_MOMENT.fullmatch(text))
+            return f"{text._variable} is text, and has no {self._undefined_name!r}{hint}"
+        return super()._undefined_message
 
 
 class Text(str):
@@ -52,19 +65,42 @@ class Text(str):
     def __bool__(self) -> bool:
         return len(self) > 0 and not _FALSE.fullmatch(self)
 
-    # Jinja's sort, min and max compare the results of `lower`. As text, 10 is less than 9.
+    def __format__(self, spec: str) -> str:
+        """As text, 42 in the format {:05} is 42000."""
+        if not _NUMBER_FORMAT.fullmatch(spec):
+            return super().__format__(spec)
+        return format(whole_number(self) if spec.endswith("d") else to_decimal(self), spec)
+
+    def __lt__(self, other: Any) -> bool:
+        left, right = self._for_sorting(other)
+        return bool(left < right)
+
+    def __gt__(self, other: Any) -> bool:
+        left, right = self._for_sorting(other)
+        return bool(left > right)
+
+    def _for_sorting(self, other: Any) -> tuple[Any, Any]:
+        """As text, 10 is less than 9."""
+        if is_number(other) or (looks_like_a_number(self) and looks_like_a_number(other)):
+            return to_decimal(self), to_decimal(other)
+        plain = str.__str__(other) if isinstance(other, str) else other
+        return as_instants(self, other) or (str.__str__(self), plain)
+
+    # Text that a template has tidied keeps these rules. Jinja's sort, min and max call `lower`.
+    def __str__(self) -> str:
+        return self
+
     def lower(self) -> Self:
         return self._of(super().lower(), self._variable)
 
-    def __lt__(self, other: Any) -> bool:
-        if is_number(other) or (looks_like_a_number(self) and looks_like_a_number(other)):
-            return to_decimal(self) < to_decimal(other)
-        return super().__lt__(other)
+    def strip(self, chars: str | None = None, /) -> Self:
+        return self._of(super().strip(chars), self._variable)
 
-    def __gt__(self, other: Any) -> bool:
-        if is_number(other) or (looks_like_a_number(self) and looks_like_a_number(other)):
-            return to_decimal(self) > to_decimal(other)
-        return super().__gt__(other)
+    def replace(self, old: str, new: str, /, count: SupportsIndex = -1) -> Self:
+        return self._of(super().replace(old, new, count), self._variable)
+
+    def split(self, sep: str | None = None, maxsplit: SupportsIndex = -1) -> list[str]:
+        return [self._of(piece, self._variable) for piece in super().split(sep, maxsplit)]
 
 
 class Cell(Text):
@@ -99,6 +135,8 @@ def looks_like_a_number(value: Any) -> bool:
 def to_decimal(value: Any) -> Decimal:
     if isinstance(value, str):
         number = _written_number(value)
+    elif isinstance(value, float) and math.ulp(value) > 0.01:
+        raise Unreadable(value, "is too large for a JSON number to hold exactly. Send it as text")
     elif is_number(value):
         number = Decimal(str(value))  # the digits that a float was written with
     else:
@@ -128,6 +166,14 @@ def to_float(value: Any) -> float:
     return float(number)
 
 
+def whole_number(value: Any) -> int:
+    """A number is cut, as the template asks. Text with a fraction is a different value."""
+    number = to_decimal(value)
+    if isinstance(value, str) and number != int(number):
+        raise Unreadable(value, "is not a whole number. Use the filter round first")
+    return int(number)
+
+
 def rounded(number: Decimal, places: int, rounding: str = ROUND_HALF_UP) -> Decimal:
     """Never a negative zero."""
     return in_full(number.quantize(Decimal(1).scaleb(-places), rounding) + 0)
@@ -151,3 +197,14 @@ def to_moment(value: Any) -> date:
     if _DAY_AND_MONTH.match(text):
         raise Unreadable(value, f"is ambiguous: the day or the month may come first. {fix}")
     raise Unreadable(value, f"is not an ISO 8601 date. {fix}")
+
+
+def as_instants(*pair: Any) -> tuple[date, date] | None:
+    """Two times with offsets, whose order as text can be wrong. None for any other pair."""
+    texts = [one.upper() for one in pair if isinstance(one, str)]  # sorting has lowered them
+    if all(map(_ISO_MOMENT.fullmatch, texts)):
+        with suppress(ValueError):
+            left, right = map(datetime.fromisoformat, texts)
+            if left.tzinfo and right.tzinfo:
+                return left, right
+    return None

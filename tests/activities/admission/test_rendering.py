@@ -4,6 +4,7 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
+from jinja2 import Template
 
 from activities.admission.templates import Templates
 from onceward import Channel, InvalidRequest, TemplateContent
@@ -63,6 +64,17 @@ def render(tmp_path):
         ("x > '2027-01-31'", "2027-02-01", None, "True"),
         ("x == false", "FALSE", None, "True"),
         ("x|select|join(',')", ["false", "0.00", "000000", "no one"], None, "000000,no one"),
+        ("x|money('CHF') ~ ' ' ~ x|number", 1234567.5, "de-CH", "CHF 1'234'567.50 1'234'567.5"),
+        ("'{0:05} {0:,.2f} {0:d} {0:>3}'.format(x)", "42", None, "00042 42.00 42  42"),
+        ("x.split(',')|map('trim')|max", "9, 10", None, "10"),
+        ("x|map('replace', '$', '')|min", ["$9", "$10"], None, "9"),
+        ("x|min", ["2027-01-01T10:00+09:00", "2027-01-01T05:00Z"], None, "2027-01-01T10:00+09:00"),
+        ("x < '2027-01-01T05:00Z'", "2027-01-01T10:00+09:00", None, "True"),
+        ("x != '' and x != 'unlimited' and x == '5' and x not in {'a': 1}", 5, None, "True"),
+        ("x in [1, 'all']", "all", None, "True"),
+        ("x|read_date('%m/%d/%Y %I:%M %p')|time", "3/4/2027 2:30 PM", "de", "14:30"),
+        ("x|read_date('%Y%m%d')", "20270304", None, "2027-03-04"),
+        ("x|date(\"d 'de' MMMM\")", "2027-03-04", "es", "4 de marzo"),
     ],
 )
 def test_a_value_is_written_exactly(render, expression, x, locale, text):
@@ -110,6 +122,21 @@ def test_nothing_makes_a_number_of_what_it_cannot_read(render, x):
         ("x.get('a')", {"b": 1}, "would print as None"),
         ("x.items", {"items": 1}, "is a method"),
         ("x", [1, None], "a list holds null"),
+        ("x|money('IDR')", 99999999999999.99, "too large for a JSON number"),
+        ("'{:05}'.format(x)", "n/a", "not a number"),
+        ("x|date('Long')", "2027-03-04", "a style is"),
+        ("x|time('hh:MM')", "2027-03-04T10:00", "mm is the minute"),
+        ("x|read_date('%d/%M/%Y')", "03/04/2027", "%m is the month"),
+        ("x|read_date('%d/%m/%Y %H:%M %p')", "03/04/2027 2:30 PM", "%I with %p"),
+        ("x|read_date('%d/%m/%Y %I:%M')", "03/04/2027 12:30", "%I with %p"),
+        ("x|read_date('%Y%m%d')", "2027111", "not a date of the form"),
+        ("x|money", 5, "money takes a currency"),
+        ("x|number(-1)", 5, "decimal places"),
+        ("x|round(2, 'up')", 5, "common, ceil or floor"),
+        ("1 / x", "0.00", "divides by zero"),
+        ("1 / x", 0, "divides by zero"),
+        ("'%s of %s'|format(x)", 1, "one value for each %"),
+        ("x.strftime('%d')", "2027-03-04", "use the filter date"),
         ("y|money('USD')", 1, "'y' is undefined"),
         ("y|items|list", 1, "'y' is undefined"),
     ],
@@ -118,6 +145,15 @@ def test_a_refusal_names_the_cause_and_not_the_value(render, expression, x, caus
     with pytest.raises(InvalidRequest, match=cause) as refusal:
         render(expression, x)
     assert not (isinstance(x, str) and x in str(refusal.value))
+
+
+@pytest.mark.parametrize("x", ["0", "0.00", "false"])
+def test_text_that_counts_as_false_survives_the_filters_for_text(render, x):
+    for name in (
+        *("capitalize", "center(9)", "e", "indent", "lower", "replace('x', 'y')", "string"),
+        *("striptags", "title", "trim", "truncate", "upper", "urlencode", "urlize", "wordwrap"),
+    ):
+        assert render(f"x|{name}", x) == Template(f"{{{{ x|{name} }}}}").render(x=x)
 
 
 def test_only_a_text_message_loses_its_no_break_spaces(render):

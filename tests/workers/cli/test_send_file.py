@@ -226,6 +226,18 @@ def test_an_amount_that_cannot_be_read_stops_its_row(rehearse, tmp_path):
     assert_problems(result, dict(enumerate(causes, 3)))
 
 
+def test_a_cell_is_still_ambiguous_after_the_template_has_tidied_it(rehearse, tmp_path):
+    text = "{{ amount | replace('€', '') | trim | money('EUR') }}"
+    (tmp_path / "templates/hello/sms.txt").write_text(text)
+    result = rehearse("customer,to,amount\n7,+12025550123,1.234 €", TEMPLATED)
+    assert_problems(result, {2: "amount: is ambiguous"})
+
+
+def test_a_quotation_mark_is_refused_as_the_stated_delimiter(rehearse):
+    result = rehearse(f'sep="\n{PLAIN}', TEMPLATED)
+    assert (result.exit_code, "is not a row of headings" in result.stderr) == (1, True)
+
+
 @pytest.mark.parametrize("has_templates", [True, False])
 def test_an_empty_value_means_the_same_in_csv_and_json_lines(rehearse, tmp_path, has_templates):
     if not has_templates:
