@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC
 from typing import Any
 
 import temporalio.client as temporal
@@ -14,7 +15,7 @@ from onceward import history
 from onceward._call import Call, Handle, is_missing
 from onceward._newer_values import read_record
 from onceward.errors import InvalidRequest, KeyConflict, NoAnswer, OncewardError, Unavailable
-from onceward.record import Record
+from onceward.record import Change, Record, State
 
 _LOOK_AHEAD_SECONDS = 5
 """How long before its timeout `outcome` starts to read the record as it stands."""
@@ -81,12 +82,35 @@ async def _read(call: Call, run_id: str | None) -> Record:
     with _refusals_raised(call):
         if described.status in (Status.COMPLETED, Status.FAILED):
             record = read_record(await run.result())
-        else:
+        elif described.status in (Status.RUNNING, None):
             record = read_record(await _query(call, run))
-            if described.status and described.status is not Status.RUNNING:
-                record.interrupted = described.status.name.lower()
+        else:
+            record = await _bare_record(run) or read_record(await _query(call, run))
+            record.interrupted = described.status.name.lower()
     record.run_id = described.run_id
     return record
+
+
+async def _bare_record(ended: Handle) -> Record | None:
+    """For a run that ended before any workflow task completed, which Temporal cannot query."""
+    events = []
+    async for event in ended.fetch_history_events(page_size=history.FIRST_PAGE):
+        if event.HasField("workflow_task_completed_event_attributes"):
+            return None
+        events.append(event)
+    # The first task can call the provider, and leaves no other trace until it completes.
+    maybe_sent = any(one.HasField("workflow_task_started_event_attributes") for one in events)
+    reason = f"it was ended {'while' if maybe_sent else 'before'} a worker had it"
+    first_run_id = events[0].workflow_execution_started_event_attributes.first_execution_run_id
+    started_at = events[0].event_time.ToDatetime(UTC)
+    return Record(
+        workflow_id=ended.id,
+        reference=first_run_id.replace("-", ""),
+        started_at=started_at,
+        reason=reason,
+        maybe_sent=maybe_sent,
+        timeline=[Change(at=started_at, state=State.PENDING, reason=reason)],
+    )
 
 
 async def _query(call: Call, run: Handle) -> Any:

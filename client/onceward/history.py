@@ -14,7 +14,7 @@ from onceward.codec import Codec
 from onceward.content import TemplateContent, read_content
 from onceward.request import Request
 
-_FIRST_PAGE = 6
+FIRST_PAGE = 6
 
 
 def open_request(payload: Payload, codec: Codec) -> Request:
@@ -61,7 +61,7 @@ async def reply_payloads(handle: WorkflowHandle[Any, Any]) -> list[Payload]:
 
 async def _events(handle: WorkflowHandle[Any, Any]) -> AsyncGenerator[HistoryEvent]:
     """The first page is short, as it nearly always holds both the request and its admission."""
-    first = handle.fetch_history_events(page_size=_FIRST_PAGE)
+    first = handle.fetch_history_events(page_size=FIRST_PAGE)
     await first.fetch_next_page()
     for event in first.current_page or ():
         yield event
