@@ -11,7 +11,6 @@ def send_code(client: BlockingClient, phone: str, challenge_id: str, code: str) 
     """Safe to call again with the same challenge, say after a crash: the code goes once."""
     return client.send(
         {
-            "source": "login",
             "key": challenge_id,
             "purpose": "login-code",
             "priority": "critical",  # its own queue, and it expires in five minutes
@@ -27,6 +26,6 @@ def send_code(client: BlockingClient, phone: str, challenge_id: str, code: str) 
 if __name__ == "__main__":
     # A real service stores the challenge and its code before it sends.
     challenge_id, code = str(uuid.uuid4()), f"{secrets.randbelow(10**6):06}"
-    with BlockingClient() as client:
+    with BlockingClient(source="login") as client:
         record = send_code(client, sys.argv[1], challenge_id, code)
     print(f"{record.workflow_id} {record.state}: {record.reason}")

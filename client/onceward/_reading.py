@@ -82,10 +82,11 @@ async def _read(call: Call, run_id: str | None) -> Record:
     with _refusals_raised(call):
         if described.status in (Status.COMPLETED, Status.FAILED):
             record = read_record(await run.result())
-        elif described.status in (Status.RUNNING, None):
-            record = read_record(await _query(call, run))
+        elif described.status is None or described.status is Status.RUNNING:
+            record = read_record(await _query(call, run, Status.RUNNING))
         else:
-            record = await _bare_record(run) or read_record(await _query(call, run))
+            bare = await _bare_record(run)
+            record = bare or read_record(await _query(call, run, described.status))
             record.interrupted = described.status.name.lower()
     record.run_id = described.run_id
     return record
@@ -113,7 +114,7 @@ async def _bare_record(ended: Handle) -> Record | None:
     )
 
 
-async def _query(call: Call, run: Handle) -> Any:
+async def _query(call: Call, run: Handle, described_as: Status) -> Any:
     call.awaits_worker = True
     try:
         return await run.query("status")
@@ -124,6 +125,8 @@ async def _query(call: Call, run: Handle) -> Any:
     except RPCError as error:
         if error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.UNAVAILABLE):
             raise
+        if (await run.describe()).status is not described_as:
+            raise RPCError("it has just ended", RPCStatusCode.ABORTED, b"") from None
         raise call.no_answer() from None
 
 

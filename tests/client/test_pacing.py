@@ -7,7 +7,7 @@ import pytest
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities.concurrency import in_background
-from onceward import Client, Interrupted, pacing
+from onceward import Client, Interrupted, Unavailable, pacing
 from tests.support.world import World, eventually
 from workers.local import servers
 from workers.local.throwaway import throwaway_temporal
@@ -81,7 +81,7 @@ async def test_with_no_room_a_run_still_ends_and_waiting_uses_no_patience(world,
 async def test_a_run_that_fails_starts_none_of_those_that_await_a_turn(world, no_room):
     await world.prepare()
     stored = SimpleNamespace(repeated=False)
-    denied = RPCError("acted out", RPCStatusCode.PERMISSION_DENIED, b"")
+    denied = Unavailable("acted out", stored=False)
     with (
         patch.object(Client, "_start", side_effect=[stored, denied]) as start,
         pytest.raises(Interrupted) as stopped,

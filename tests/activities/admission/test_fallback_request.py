@@ -2,8 +2,10 @@
 
 import pytest
 
+from activities.admission.fallback_request import fallback_of
+from onceward import Request
 from tests.support.operating import cli
-from tests.support.world import eventually, id_of, in_seconds
+from tests.support.world import id_of, in_seconds
 
 
 @pytest.fixture
@@ -51,16 +53,9 @@ async def test_it_goes_once_under_an_id_that_no_key_can_take_and_is_found_with_t
         assert {run["workflow_id"] for run in runs} == both
 
 
-async def test_a_late_fallback_does_not_cancel_a_newer_code(world, by_whatsapp):
-    world.sandbox.recover()
-    older = by_whatsapp(supersedes="code", key="older")
-    older["fallback"]["after"] = 2
-    assert (await world.client.send(older)).state == "accepted"
-    newer = world.request("texts", to=older["to"], supersedes="code", send_at=in_seconds(600))
+async def test_a_fallback_that_starts_after_a_newer_code_does_not_cancel_it(world, by_whatsapp):
+    older = Request.read(by_whatsapp(supersedes="code"))
+    newer = world.request("texts", to=older.to, supersedes="code", send_at=in_seconds(600))
     await world.client.submit(newer, checked=True)
-
-    async def has_fallen_back():
-        return (await world.client.status(id_of(older))).fallback
-
-    await world.reaches((await eventually(has_fallen_back)).workflow_id, "accepted")
+    assert (await world.client.send(fallback_of(older))).state == "accepted"
     assert (await world.client.status(id_of(newer))).state == "scheduled"
