@@ -1,4 +1,5 @@
 import json
+from contextlib import closing
 
 import pytest
 
@@ -6,7 +7,7 @@ from onceward import BadSetup, BlockingClient, Client
 from onceward.codec import new_key
 from onceward.keys import dev_keys, dev_keys_file
 from tests.support.world import id_of, run
-from workers.local.dev_keys import sharing
+from workers.local.dev_keys import SharedKeys
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +27,8 @@ async def test_a_client_with_no_key_reads_but_stores_plain_only_by_choice(world,
     for sending in (keyless.send(request), keyless.send_many([request])):
         with pytest.raises(BadSetup, match="ONCEWARD_KEYS=none"):
             await sending
-    with sharing(world.temporal.port, world.keys):
+    with closing(SharedKeys(world.temporal.port)) as shared:
+        shared.share(world.keys)
         assert not (await keyless.send(request)).repeated
     assert not await is_plain(world, request)
     assert (await keyless.status(id_of(request))).state == "accepted"
@@ -38,7 +40,8 @@ async def test_a_client_with_no_key_reads_but_stores_plain_only_by_choice(world,
 
 
 async def test_devs_key_serves_only_its_own_temporal_and_only_while_it_runs():
-    with sharing(7001, keys := {"dev": new_key()}):
+    with closing(SharedKeys(7001)) as shared:
+        shared.share(keys := {"dev": new_key()})
         assert dev_keys("localhost:7001") == keys
         assert dev_keys_file(7001).stat().st_mode & 0o077 == 0
         assert dev_keys("127.0.0.1:7002") is dev_keys("temporal.example:7001") is None

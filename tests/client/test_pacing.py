@@ -4,7 +4,6 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
-from temporalio.service import RPCError, RPCStatusCode
 
 from activities.concurrency import in_background
 from onceward import Client, Interrupted, Unavailable, pacing

@@ -3,7 +3,7 @@
 import json
 import shlex
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -14,6 +14,8 @@ import tomli_w
 from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
 
+from activities.background import repeat
+from activities.concurrency import in_background
 from activities.context import Context
 from activities.database.engine import read_url, sqlite_file
 from activities.database.installation import Installations
@@ -72,9 +74,7 @@ async def dev_stack(
         load = partial(_load_for_dev, folder=folder)
         settings = load(path)
         LoadedSettings(settings).require_encryption_choice()
-        redis_port = _redis_port(settings)
-        stack.enter_context(dev_keys.sharing(port, _keys_to_share(settings, folder)))
-        await stack.enter_async_context(await servers.redis_server(folder, redis_port))
+        await stack.enter_async_context(await servers.redis_server(folder, _redis_port(settings)))
         ui_port = free_port(ui_port)
         await stack.enter_async_context(
             await servers.temporal_server(folder, port, ui_port=ui_port)
@@ -87,6 +87,7 @@ async def dev_stack(
         await _keep_closed_runs(context.temporal)
         await stack.enter_async_context(metrics_of(context))
         await stack.enter_async_context(following_settings(path, context, load))
+        await stack.enter_async_context(_sharing_keys(context, port, folder))
         await stack.enter_async_context(run_gateway(context))
         await stack.enter_async_context(run_worker(context))
         gateway = "http://{}:{}".format(*settings.gateway.listen)
@@ -175,10 +176,19 @@ def _load_for_dev(path: Path, folder: Path) -> Settings:
     return settings.model_copy(update={"gateway": on_loopback})
 
 
-def _keys_to_share(settings: Settings, folder: Path) -> dict[str, str] | None:
-    """Dev's own key, or the choice of none. Keys from the user's settings are never copied."""
-    keys = settings.encryption.revealed()
-    return keys if keys in ({}, dev_keys.encryption_keys(folder)) else None
+@asynccontextmanager
+async def _sharing_keys(context: Context, port: int, folder: Path) -> AsyncIterator[None]:
+    """Shares dev's own key, or the choice of none. Keys from the user's settings are not copied."""
+    shareable = ({}, dev_keys.encryption_keys(folder))
+
+    async def follow_settings() -> None:
+        keys = context.config.settings.encryption.revealed()
+        shared.share(keys if keys in shareable else None)
+
+    with closing(dev_keys.SharedKeys(port)) as shared:
+        await follow_settings()
+        async with in_background(repeat(follow_settings, 1)):
+            yield
 
 
 def _redis_port(settings: Settings) -> int:

@@ -3,8 +3,8 @@
 import json
 import os
 import secrets
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import structlog
@@ -23,22 +23,31 @@ def api_key(folder: Path) -> str:
     return _kept(folder / "api-key", secrets.token_hex(24))
 
 
-@contextmanager
-def sharing(port: int, keys: Mapping[str, str] | None) -> Iterator[None]:
-    """While the block runs, this user's clients and commands find the keys by Temporal's port."""
-    path = dev_keys_file(port)
-    try:
-        path.unlink(missing_ok=True)
-        if keys is not None:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            _write_privately(path, json.dumps({"pid": os.getpid(), "keys": keys}))
-    except OSError as error:
-        log.warning("clients will not find dev's key, so set ONCEWARD_KEYS", cause=str(error))
-    try:
-        yield
-    finally:
+class SharedKeys:
+    """Lets this user's clients and commands find dev's key by Temporal's port, until `close`."""
+
+    def __init__(self, port: int) -> None:
+        self._path = dev_keys_file(port)
+        self._keys: Mapping[str, str] | None = None
+        self.close()  # a dev that was killed has left its file
+
+    def share(self, keys: Mapping[str, str] | None) -> None:
+        """Empty keys tell clients to store plain, and None leaves them to find their own."""
+        if keys == self._keys:
+            return
+        self.close()
+        self._keys = keys
+        if keys is None:
+            return
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            _write_privately(self._path, json.dumps({"pid": os.getpid(), "keys": keys}))
+        except OSError as error:
+            log.warning("clients will not find dev's key, so set ONCEWARD_KEYS", cause=str(error))
+
+    def close(self) -> None:
         with suppress(OSError):
-            path.unlink()
+            self._path.unlink()
 
 
 def _kept(path: Path, new: str) -> str:

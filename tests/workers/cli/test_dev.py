@@ -8,13 +8,18 @@ import sys
 from contextlib import asynccontextmanager
 
 import psutil
+import pytest
 import tomli_w
 
 from activities.database.installation import Installations
-from tests.support.world import onceward
+from onceward import Client, InvalidRequest, history
+from onceward.codec import is_encrypted, new_key
+from onceward.keys import dev_keys
+from tests.support.world import eventually, id_of, onceward
 from workers.local.demo.story import statement
 from workers.local.sandbox_settings import sandbox_tables
-from workers.local.servers import free_port
+from workers.local.servers import HOST, free_port
+from workers.local.throwaway import LocalTemporal
 from workers.sandbox.server import Sandbox, imitation_of
 
 REQUEST = json.dumps(statement("2027-01/c42", "zoe@example.com"))
@@ -90,3 +95,35 @@ async def test_it_leaves_a_production_database_alone(world, tmp_path):
     world.tables["database"] = {"url": f"postgresql://onceward@127.0.0.1:{free_port()}/onceward"}
     ran = await world.cli(*options, cwd=tmp_path)
     assert (ran.code, "database.url" in ran.err) == (1, True)
+
+
+async def test_callers_get_devs_key_and_an_edit_of_its_settings_takes_effect(tmp_path, monkeypatch):
+    monkeypatch.delenv("ONCEWARD_KEYS", raising=False)
+    temporal, path = LocalTemporal(free_port()), tmp_path / "onceward.toml"
+    by_client, by_command = (statement(key, "zoe@example.com") for key in ("client", "command"))
+    edited = statement("edited", "zoe@example.com") | {"sender": "added"}
+    async with Sandbox(imitation_of("postmark", "mail")) as provider:
+        tables = sandbox_tables(provider) | {
+            "redis": {"url": f"redis://{HOST}:{free_port()}/0"},
+            "gateway": {"listen": f"{HOST}:{free_port()}"},
+        }
+        path.write_text(tomli_w.dumps(tables))
+        async with dev(tmp_path, temporal.port):
+            client = await Client.connect(**temporal.options)
+            await client.send(by_client)
+            ran = await onceward("send", json.dumps(by_command), cwd=tmp_path, env=temporal.env)
+            assert ran.code == 0, ran.err
+            for request in (by_client, by_command):
+                run = client.temporal.get_workflow_handle(id_of(request))
+                assert is_encrypted(await history.first_payload(run))
+
+            with pytest.raises(InvalidRequest, match="sender"):
+                await client.send(edited)
+            tables["senders"]["added"] = tables["senders"]["bank-mail"]
+            own_key = (tmp_path / ".onceward" / "key").read_text()
+            tables["encryption"] = {"keys": {"mine": new_key(), "dev": own_key}}
+            path.write_text(tomli_w.dumps(tables))
+            await eventually(lambda: dev_keys(f"{HOST}:{temporal.port}") is None)
+            client = await Client.connect(keys=tables["encryption"]["keys"], **temporal.options)
+            assert (await client.send(edited)).state == "accepted"
+    assert len(provider.received) == 3
