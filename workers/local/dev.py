@@ -179,11 +179,11 @@ def _load_for_dev(path: Path, folder: Path) -> Settings:
 @asynccontextmanager
 async def _sharing_keys(context: Context, port: int, folder: Path) -> AsyncIterator[None]:
     """Shares dev's own key, or the choice of none. Keys from the user's settings are not copied."""
-    shareable = ({}, dev_keys.encryption_keys(folder))
+    own = dev_keys.encryption_keys(folder)
 
     async def follow_settings() -> None:
         keys = context.config.settings.encryption.revealed()
-        shared.share(keys if keys in shareable else None)
+        shared.share(keys if keys in ({}, own) else None)
 
     with closing(dev_keys.SharedKeys(port)) as shared:
         await follow_settings()

@@ -120,7 +120,7 @@ async def test_callers_get_devs_key_and_an_edit_of_its_settings_takes_effect(tmp
             with pytest.raises(InvalidRequest, match="sender"):
                 await client.send(edited)
             tables["senders"]["added"] = tables["senders"]["bank-mail"]
-            own_key = (tmp_path / ".onceward" / "key").read_text()
+            own_key = dev_keys(f"{HOST}:{temporal.port}")["dev"]
             tables["encryption"] = {"keys": {"mine": new_key(), "dev": own_key}}
             path.write_text(tomli_w.dumps(tables))
             await eventually(lambda: dev_keys(f"{HOST}:{temporal.port}") is None)
