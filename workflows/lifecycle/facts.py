@@ -8,7 +8,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field, field_serializer
 
 from onceward.record import Attempt, Decision, Event, Lookup, Original, Outcome, Permit, Reply
-from workflows.lifecycle.plan import LIFECYCLE_VERSION, DoubtPolicy, Plan
+from workflows.lifecycle.plan import LIFECYCLE_VERSION, DoubtPolicy, FileMark, Plan
 
 Park = Literal["require_approval", "recipient_cap"]
 _LOST = "dispatch_lost"
@@ -31,6 +31,7 @@ class HoldCode(StrEnum):
     REDIS = "redis"
     DATABASE = "database"
     TEMPORAL = "temporal"
+    FILE_STORE = "file_store"
     WORKER_ERROR = "worker_error"
 
 
@@ -197,6 +198,21 @@ class Suppressed(BaseModel):
     """The person does not want the message itself, so it must not follow on another channel."""
 
 
+class FilesHashed(BaseModel):
+    """No call was made, so that the history has each file's digest before one is."""
+
+    fact: Literal["files_hashed"] = "files_hashed"
+    files: list[FileMark]
+
+
+class FileFailed(BaseModel):
+    """An attachment is gone, or is no longer the file that was admitted."""
+
+    fact: Literal["file_failed"] = "file_failed"
+    code: str
+    problem: str
+
+
 class Withdrawn(BaseModel):
     """The call was not made, because the workflow took it back."""
 
@@ -258,6 +274,7 @@ NoCall = (
     | TooLate
     | PermitVoid
     | Suppressed
+    | FileFailed
     | Superseded
     | EvidenceArrived
     | Withdrawn
@@ -266,7 +283,7 @@ NoCall = (
 
 AdmitResult = Admitted | Invalid | Blocked
 CheckResult = Clear | NoCall
-CallResult = Called | NotCalled | NeedsMoreTime | NoCall
+CallResult = Called | NotCalled | NeedsMoreTime | FilesHashed | NoCall
 FirstCallResult = CallResult | Declined | DispatchLost
 CloseResult = Closed | Blocked
 ChoreResult = Done | NoFallback | Blocked

@@ -13,7 +13,8 @@ def preview(checked: CheckedRequest) -> dict[str, Any]:
     shown = content.model_dump(mode="json", exclude_defaults=True)
     if isinstance(content, EmailContent) and content.attachments:
         shown["attachments"] = [
-            f"{file.filename} ({len(file.data):,} bytes)" for file in content.attachments
+            f"{file.filename} ({file.uri or f'{len(file.data):,} bytes'})"
+            for file in content.attachments
         ]
     others = request.model_dump(
         mode="json",
