@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from activities.admission.admit import series
+from activities.admission.key_use import series
 from activities.context import Context, this_run_id, this_workflow_id
 from activities.holds import hold_ids
 from activities.sending.bulkhead import Bulkhead

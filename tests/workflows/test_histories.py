@@ -52,7 +52,7 @@ async def test_a_history_that_the_code_would_not_produce_is_reported():
 async def test_a_worker_fails_the_task_of_a_newer_run_and_a_newer_worker_finishes_it(
     world, monkeypatch
 ):
-    monkeypatch.setattr("activities.admission.admit.LIFECYCLE_VERSION", LIFECYCLE_VERSION + 1)
+    monkeypatch.setattr("activities.admission.planning.LIFECYCLE_VERSION", LIFECYCLE_VERSION + 1)
     await world.start()
     await world.submit(request := world.request())
 

@@ -88,6 +88,10 @@ class Admitted(Stamped):
     lost_task_at: datetime | None = None
     """When a first workflow task began that was lost, and may have made the first call."""
 
+    def held(self, blocked: Blocked) -> "Admitted":
+        """Without the rendering, or the history would gain a copy of it with every try."""
+        return Admitted(plan=self.plan, blocked=blocked, lost_task_at=self.lost_task_at)
+
 
 class Invalid(BaseModel):
     """The workflow fails with this error."""

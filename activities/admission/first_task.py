@@ -1,11 +1,17 @@
-"""Finds out whether a run's first workflow task was lost, as it may have made the first call."""
+"""Whether a run's first workflow task may make the first call, and whether a lost one may have."""
 
 from datetime import UTC, datetime
 
 from temporalio.api.enums.v1 import EventType
 from temporalio.service import RPCError
 
+from activities.admission.prepare import Prepared
+from activities.attachments.files import has_files
 from activities.context import Context, this_run_id, this_workflow_id
+from activities.settings.loaded import LoadedSettings
+from onceward.request import Request
+from workflows.lifecycle import timing
+from workflows.lifecycle.plan import Plan
 from workflows.lifecycle.steps import Admit
 
 _EVENTS = 4
@@ -13,6 +19,21 @@ _ENDS_OF_A_LOST_TASK = (
     EventType.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT,
     EventType.EVENT_TYPE_WORKFLOW_TASK_FAILED,  # a reset leaves this too
 )
+
+
+def is_due_at_once(request: Request, task: Admit) -> bool:
+    """Only then can a first workflow task call. No setting has a say, so every task agrees."""
+    is_due = (request.send_at or task.started_at) <= task.started_at
+    return is_due and not request.require_approval and not has_files(request.content)
+
+
+def suits_a_workflow_task(
+    plan: Plan, prepared: Prepared, config: LoadedSettings, *, is_template: bool
+) -> bool:
+    adapters = [config.adapters[name] for name in prepared.from_by_provider]
+    # A lost task loses its rendering, and a log that is searched by text needs that very text.
+    needs_rendering = is_template and any(one.capabilities.lookup == "text" for one in adapters)
+    return plan.call_timeout <= timing.LONGEST_FIRST_CALL_SECONDS and not needs_rendering
 
 
 async def lost_task_at(context: Context, task: Admit) -> datetime | None:

@@ -1,0 +1,58 @@
+"""What admission settles for the rest of a run: its plan, and its template's text."""
+
+from datetime import datetime, timedelta
+
+from activities.admission.prepare import Prepared, check_horizon
+from activities.privacy.masking import mask_address
+from activities.privacy.sealing import as_text
+from activities.settings.loaded import LoadedSettings
+from onceward.codec import Codec
+from onceward.request import Request
+from workflows.lifecycle import facts
+from workflows.lifecycle.plan import LIFECYCLE_VERSION, Plan
+from workflows.request_copy import SMALL_BYTES
+
+
+def plan_for(
+    prepared: Prepared, config: LoadedSettings, started_at: datetime, fingerprint: str
+) -> Plan:
+    request, settings = prepared.request, config.settings
+    defaults = settings.priorities[request.priority]
+    check_horizon(request, started_at)
+    lifetime = timedelta(seconds=defaults.expires_after)
+    source = settings.sources.get(request.source)
+    return Plan(
+        version=LIFECYCLE_VERSION,
+        source=request.source,
+        key=request.key,
+        channel=request.channel,
+        priority=request.priority,
+        purpose=request.purpose,
+        sender=prepared.sender,
+        provider=next(iter(prepared.from_by_provider)),
+        to=mask_address(request.channel, request.to),
+        to_digest=config.address_hashes(request.channel, request.to)[0],
+        fingerprint=fingerprint,
+        send_at=request.send_at,
+        deadline=request.expires_at or (request.send_at or started_at) + lifetime,
+        track_for=defaults.track_for if request.track_for is None else request.track_for,
+        call_timeout=max(settings.providers[name].timeout for name in prepared.from_by_provider),
+        batch=request.batch,
+        customer=request.customer,
+        has_fallback=request.fallback is not None,
+        fallback_after=request.fallback.after if request.fallback else None,
+        confirm_states=source.states_to_confirm if source else [],
+    )
+
+
+def add_rendering(
+    admitted: facts.Admitted, request: Request, rendered: Request, codec: Codec
+) -> None:
+    """A large request's other parts, such as attachments, are in the history already."""
+    whole = codec.seal(rendered.to_json())
+    if whole.ByteSize() <= SMALL_BYTES:
+        admitted.rendered = as_text(whole)
+    else:
+        given = set(request.content.model_extra or ())
+        fields = rendered.content.model_dump_json(exclude=given, exclude_defaults=True)
+        admitted.rendered_fields = as_text(codec.seal(fields.encode()))
