@@ -1,0 +1,1 @@
+"""The HTTP API. See docs/http-api.md."""

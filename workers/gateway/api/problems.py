@@ -1,0 +1,62 @@
+"""Errors as RFC 9457 describes them."""
+
+from http import HTTPStatus
+
+from pydantic import BaseModel, Field
+from starlette.responses import Response
+
+from activities.database.connection import DatabaseUnavailable
+from onceward.errors import InvalidRequest, KeyConflict, NotFound, OncewardError
+from onceward.record import State
+from workers.gateway.intake.errors import OverRate, TooLarge, TryLater
+
+MEDIA_TYPE = "application/problem+json"
+
+
+class Problem(BaseModel):
+    """An error. Its `status` says what kind it is, so its `type` is always `about:blank`."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+    field: str | None = Field(None, description="The first field that is wrong, such as content.cc.0")
+    workflow_id: str | None = None
+    state: State | None = None
+
+
+class Refusal(OncewardError):
+    def __init__(
+        self,
+        status: int,
+        detail: str,
+        headers: dict[str, str] | None = None,
+        **members: str | None,
+    ) -> None:
+        super().__init__(detail)
+        self.headers = headers
+        standard = {"type": "about:blank", "title": HTTPStatus(status).phrase, "detail": detail}
+        self.problem = Problem.model_validate(standard | members | {"status": status})
+
+    def response(self) -> Response:
+        body = self.problem.model_dump_json(exclude_none=True)
+        return Response(body, self.problem.status, self.headers, MEDIA_TYPE)
+
+
+def refusal_for(error: OncewardError) -> Refusal:
+    match error:
+        case Refusal():
+            return error
+        case InvalidRequest():
+            status = 413 if isinstance(error, TooLarge) else 422
+            return Refusal(status, str(error), field=error.field)
+        case KeyConflict():
+            return Refusal(409, str(error), field="key", workflow_id=error.workflow_id)
+        case NotFound():
+            return Refusal(404, "this source has no notification with that id")
+        case TryLater():
+            status = 429 if isinstance(error, OverRate) else 503
+            return Refusal(status, str(error), {"Retry-After": str(error.seconds)})
+    # The error's own text can name the stores' hosts, which are not the caller's business.
+    cause = "the database" if isinstance(error, DatabaseUnavailable) else "a store"
+    return refusal_for(TryLater(f"{cause} cannot be used just now; make the same call again"))

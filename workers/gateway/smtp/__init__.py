@@ -1,0 +1,1 @@
+"""SMTP in. See docs/smtp-in.md."""
