@@ -1,6 +1,8 @@
 """The `[gateway]` section."""
 
 import re
+from ipaddress import ip_address
+from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
@@ -24,6 +26,19 @@ def _is_protected(url: str) -> str:
     if not re.match(r"https://|http://(127\.0\.0\.1|localhost)(:\d+)?/", url):
         raise ValueError("must start with https://")
     return url
+
+
+def _is_absolute(path: Path) -> Path:
+    if not path.is_absolute():
+        raise ValueError("must be the full path of a PEM file")
+    return path
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 class JwtSettings(Section):
@@ -52,4 +67,21 @@ class GatewaySettings(Section):
     listen: Listen = ("127.0.0.1", 8480)
     public_url: BaseUrl | None = None
     max_body_bytes: int = Field(2 * 1024 * 1024, gt=0)
+    """Of a provider's webhook."""
     codec: CodecEndpointSettings | None = None
+    smtp_listen: Listen | None = None
+    # Paths, so that workers can share the settings without being given the private key.
+    smtp_certificate: Annotated[Path, AfterValidator(_is_absolute)] | None = None
+    smtp_private_key: Annotated[Path, AfterValidator(_is_absolute)] | None = None
+    """Unless it is in the certificate's file."""
+
+    @model_validator(mode="after")
+    def _protects_smtp_logins(self) -> Self:
+        if self.smtp_private_key and not self.smtp_certificate:
+            raise ValueError("has smtp_private_key, which needs smtp_certificate")
+        if self.smtp_listen and not (self.smtp_certificate or _is_loopback(self.smtp_listen[0])):
+            raise ValueError(
+                "smtp_listen is not on loopback, so logins need TLS."
+                " Set smtp_certificate and smtp_private_key"
+            )
+        return self
