@@ -1,7 +1,7 @@
 """Everything that is known of one notification, from Temporal, the database and Redis."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from activities.context import first_run_id
@@ -33,6 +33,7 @@ class NotificationDetails:
     late_events: list[Event] = field(default_factory=list)
     """Those that the workflow was not told: after its close, or past the cap."""
     notes: list[str] = field(default_factory=list)
+    is_in_temporal: bool = False
 
     def as_json(self) -> dict[str, Any]:
         request = self.request and self.request.model_dump(exclude_defaults=True)
@@ -41,51 +42,65 @@ class NotificationDetails:
 
 
 async def gather_details(sources: Sources, store: Store, workflow_id: str) -> NotificationDetails:
-    database = sources.database
-    stored = await database.part(RecordReader).for_id(workflow_id) if database else None
-    details = None
-    if sources.client:
-        details = await sources.from_temporal(_live_or_stored(sources.client, workflow_id, stored))
-    if details is None:
-        if stored is None:
-            raise NotFound(f"{workflow_id} has no record. {sources.temporal_error}")
-        details = _from_database(stored)
+    details = await gather_record(sources, store, workflow_id)
+    if sources.client and details.is_in_temporal:
+        await sources.from_temporal(_add_content(details, sources.client))
     details.notes += sources.notes()
-    events = await database.part(LateEvents).of(details.record.reference) if database else []
     try:
-        events += await store.events.events_of(details.record.reference)
         await _add_late_replies(details.record, store, sources)
     except UNAVAILABLE:
         details.notes.append("Redis is out of reach, so replies after the close are not shown")
-    _add_late_events(details, events)
     if interrupted := details.record.interrupted:
         details.notes.append(f"the workflow was {interrupted}, which froze this record")
     return details
 
 
+async def gather_record(
+    sources: Sources, store: Store, workflow_id: str, *, timeout: float = 10
+) -> NotificationDetails:
+    """The record and its late events, without any content. `timeout` is for Temporal's answer."""
+    database = sources.database
+    stored = await database.part(RecordReader).for_id(workflow_id) if database else None
+    details = None
+    if sources.client:
+        reading = _live_or_stored(sources.client, workflow_id, stored, timeout)
+        details = await sources.from_temporal(reading)
+    if details is None:
+        if stored is None:
+            raise NotFound(f"{workflow_id} has no record. {sources.temporal_error}")
+        details = _from_database(stored)
+    events = await database.part(LateEvents).of(details.record.reference) if database else []
+    with suppress(*UNAVAILABLE):
+        events += await store.events.events_of(details.record.reference)
+    _add_late_events(details, events)
+    return details
+
+
 async def _live_or_stored(
-    client: Client, workflow_id: str, stored: StoredRecord | None
+    client: Client, workflow_id: str, stored: StoredRecord | None, timeout: float
 ) -> NotificationDetails:
     try:
-        record = await client.status(workflow_id)
+        record = await client.status(workflow_id, timeout=timeout)
     except (InvalidRequest, KeyConflict, NotFound, NoAnswer) as error:
         if stored is None:
             raise
         if not isinstance(error, NoAnswer):
             return _from_database(stored, "" if stored.state == REFUSED else _FORGOTTEN)
         details = _from_database(stored, "no worker answered, so this is its last saved record")
-    else:
-        # Temporal has only a repeat of the key, and has forgotten the run that used it.
-        if stored and _is_only_a_repeat(record, of=stored.record):
-            return _from_database(stored, _FORGOTTEN)
-        details = NotificationDetails(record)
+        return replace(details, is_in_temporal=True)
+    # Temporal has only a repeat of the key, and has forgotten the run that used it.
+    if stored and _is_only_a_repeat(record, of=stored.record):
+        return _from_database(stored, _FORGOTTEN)
+    return NotificationDetails(record, is_in_temporal=True)
+
+
+async def _add_content(details: NotificationDetails, client: Client) -> None:
     try:
         if details.record.replies:
             details.record.replies = await client.replies(details.record)
         details.request = await client.request(details.record)
     except OncewardError as error:
         details.notes.append(f"recipient and content are hidden: {error}")
-    return details
 
 
 def _is_only_a_repeat(record: Record, *, of: Record) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 HEADERS_SECONDS = 10
-EXCHANGE_SECONDS = 60
+EXCHANGE_SECONDS = 180
 """From the end of a request's headers until its response has been written."""
 
 
@@ -17,6 +17,11 @@ class ConnectionLimit:
         self._most = most
         self._open: set[asyncio.Transport] = set()
         self._awaiting_request: dict[asyncio.Transport, None] = {}  # a set, oldest first
+
+    @property
+    def is_exceeded(self) -> bool:
+        """Whether a connection was admitted when there was none to displace."""
+        return len(self._open) > self._most
 
     def admit(self, connection: asyncio.Transport) -> None:
         if len(self._open) >= self._most and self._awaiting_request:

@@ -12,5 +12,5 @@ app = new_app()
 @app.command()
 @async_command
 async def gateway(config: Config = None) -> None:
-    """Run the HTTP server that takes providers' webhooks."""
+    """Run the server for providers' webhooks, the HTTP API and SMTP in."""
     await run_until_stopped("gateway", require_settings(config), run_gateway, lazy=True)
