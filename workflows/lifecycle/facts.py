@@ -8,7 +8,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field, field_serializer
 
 from onceward.record import Attempt, Decision, Event, Lookup, Original, Outcome, Permit, Reply
-from workflows.lifecycle.plan import LIFECYCLE_VERSION, DoubtPolicy, Plan
+from workflows.lifecycle.plan import LIFECYCLE_VERSION, DoubtPolicy, FileMark, Plan
 
 Park = Literal["require_approval", "recipient_cap"]
 _LOST = "dispatch_lost"
@@ -31,6 +31,7 @@ class HoldCode(StrEnum):
     REDIS = "redis"
     DATABASE = "database"
     TEMPORAL = "temporal"
+    FILE_STORE = "file_store"
     WORKER_ERROR = "worker_error"
 
 
@@ -120,6 +121,8 @@ class Called(Stamped):
     suppression: NewSuppression | None = None
     is_last_word: bool = False
     """The provider took it, and has no way to tell us more."""
+    files: list[FileMark] = []
+    """Of the bytes that this call carried."""
     gated: bool = Field(False, exclude=True)
     """What lifecycle version 1 stored in place of `blame`."""
 
@@ -194,6 +197,14 @@ class Suppressed(BaseModel):
     """The person does not want the message itself, so it must not follow on another channel."""
 
 
+class FileFailed(BaseModel):
+    """An attachment is gone, or is no longer the file that was admitted."""
+
+    fact: Literal["file_failed"] = "file_failed"
+    code: str
+    problem: str
+
+
 class Withdrawn(BaseModel):
     """The call was not made, because the workflow took it back."""
 
@@ -255,6 +266,7 @@ NoCall = (
     | TooLate
     | PermitVoid
     | Suppressed
+    | FileFailed
     | Superseded
     | EvidenceArrived
     | Withdrawn
