@@ -13,8 +13,13 @@ from activities.background import supervised
 from activities.context import Context
 from activities.database.connection import DatabaseUnavailable
 from activities.events.forwarder import Forwarder
+from activities.settings.loaded import BadSettings
+from activities.settings.sources import with_own_keys
 from activities.store.connection import UNAVAILABLE
+from workers.gateway.api.routes import Api, no_such_route
 from workers.gateway.codec import CodecEndpoint
+from workers.gateway.intake.shared import Intake
+from workers.gateway.smtp.server import serve_smtp
 from workers.gateway.unsubscribe.endpoint import UnsubscribeEndpoint
 from workers.gateway.webhooks import WebhookEndpoint
 from workers.runtime.http_server import listening_socket, serve_http
@@ -23,14 +28,18 @@ from workers.runtime.http_server import listening_socket, serve_http
 class Gateway:
     def __init__(self, context: Context) -> None:
         self._context = context
+        self.intake = Intake(context)
+        self.api = Api(self.intake)
         self.app = Starlette(
             routes=[
+                *self.api.routes(),
                 Route("/webhooks/{provider}", WebhookEndpoint(context).answer, methods=["POST"]),
                 Route("/codec/{action}", CodecEndpoint(context), methods=["POST", "OPTIONS"]),
                 *UnsubscribeEndpoint(context).routes(),
                 Route("/healthz", self._alive),
                 Route("/readyz", self._ready),
-            ]
+            ],
+            exception_handlers={404: no_such_route, 405: no_such_route},
         )
 
     async def _alive(self, _: Request) -> Response:
@@ -51,11 +60,20 @@ async def run_gateway(context: Context) -> AsyncIterator[asyncio.Task[None]]:
     """Serve until the block ends, then finish the requests in flight."""
     with suppress(DatabaseUnavailable, *UNAVAILABLE):
         await context.check_keys(context.config)
-    listener = listening_socket(*context.config.settings.gateway.listen)
+    try:
+        with_own_keys(context.config.settings.sources)
+    except ValueError as error:
+        raise BadSettings(f"sources: {error}") from None
+    gateway = Gateway(context)
+    listen = context.config.settings.gateway.listen
     async with (
         supervised(Forwarder(context).run),
+        serve_smtp(gateway.intake, grace_seconds=10),
         serve_http(
-            Gateway(context).app, listener, grace_seconds=10, max_connections=500
+            gateway.app, listening_socket(*listen), grace_seconds=10, max_connections=500
         ) as running,
     ):
-        yield running
+        try:
+            yield running
+        finally:
+            gateway.api.stop_waiting()

@@ -19,6 +19,7 @@ from onceward import (
     OncewardError,
     Record,
     Request,
+    Unavailable,
 )
 from onceward.record import Event
 from workers.operations.sources import Sources
@@ -81,9 +82,11 @@ async def _live_or_stored(
 ) -> NotificationDetails:
     try:
         record = await client.status(workflow_id, timeout=timeout)
-    except (InvalidRequest, KeyConflict, NotFound, NoAnswer) as error:
+    except (InvalidRequest, KeyConflict, NotFound, NoAnswer, Unavailable) as error:
         if stored is None:
             raise
+        if isinstance(error, Unavailable):
+            return _from_database(stored, f"this is from the database alone. {error}")
         if not isinstance(error, NoAnswer):
             return _from_database(stored, "" if stored.state == REFUSED else _FORGOTTEN)
         details = _from_database(stored, "no worker answered, so this is its last saved record")

@@ -1,21 +1,30 @@
 """The bodies of the API's calls and answers, besides a request and its record."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field, GetPydanticSchema
 
 from activities.providers.contract import Suppression
 from onceward.content import Channel
 from onceward.fields import Address, Label, Strict
-from onceward.record import State
-from onceward.request import Request
+from onceward.record import Record, State
+from onceward.request import Request, Source
 from workers.gateway.api.problems import Problem
 
 MAX_BATCH = 500
-# Described as a request, but left unread, so that one bad request does not stop its batch.
-_UnreadRequest = Annotated[
-    Any, GetPydanticSchema(None, lambda _, describe: describe(Request.__pydantic_core_schema__))
+
+
+class Notification(Request):
+    """One notification. Its identity is its source, `channel` and `key`."""
+
+    source: Source = Field(default_factory=str, description="The API key decides it")
+
+
+# Described as a notification, but left unread, so that a bad one does not stop its batch.
+_Unread = Annotated[
+    Any,
+    GetPydanticSchema(None, lambda _, describe: describe(Notification.__pydantic_core_schema__)),
 ]
 
 
@@ -26,9 +35,13 @@ class Status(BaseModel):
     state: State
     reason: str
 
+    @classmethod
+    def of(cls, record: Record) -> Self:
+        return cls(workflow_id=record.workflow_id, state=record.state, reason=record.reason)
+
 
 class Batch(Strict):
-    notifications: list[_UnreadRequest] = Field(min_length=1, max_length=MAX_BATCH)
+    notifications: list[_Unread] = Field(min_length=1, max_length=MAX_BATCH)
 
 
 class BatchResult(BaseModel):

@@ -5,10 +5,9 @@ from http import HTTPStatus
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
-from activities.database.connection import DatabaseUnavailable
 from onceward.errors import InvalidRequest, KeyConflict, NotFound, OncewardError
 from onceward.record import State
-from workers.gateway.intake.errors import OverRate, TooLarge, TryLater
+from workers.gateway.intake.errors import OverRate, TooLarge, as_try_later
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -20,7 +19,9 @@ class Problem(BaseModel):
     title: str
     status: int
     detail: str
-    field: str | None = Field(None, description="The first field that is wrong, such as content.cc.0")
+    field: str | None = Field(
+        None, description="The first field that is wrong, such as content.cc.0"
+    )
     workflow_id: str | None = None
     state: State | None = None
 
@@ -54,9 +55,6 @@ def refusal_for(error: OncewardError) -> Refusal:
             return Refusal(409, str(error), field="key", workflow_id=error.workflow_id)
         case NotFound():
             return Refusal(404, "this source has no notification with that id")
-        case TryLater():
-            status = 429 if isinstance(error, OverRate) else 503
-            return Refusal(status, str(error), {"Retry-After": str(error.seconds)})
-    # The error's own text can name the stores' hosts, which are not the caller's business.
-    cause = "the database" if isinstance(error, DatabaseUnavailable) else "a store"
-    return refusal_for(TryLater(f"{cause} cannot be used just now; make the same call again"))
+    later = as_try_later(error)
+    status = 429 if isinstance(later, OverRate) else 503
+    return Refusal(status, str(later), {"Retry-After": str(later.seconds)})

@@ -7,7 +7,7 @@ from activities.settings.model import Settings
 
 
 def source_of(key: bytes, settings: Settings) -> str | None:
-    """Every key is compared, and as a hash, so the time taken shows neither a key nor its length."""
+    """All keys are compared, as hashes, so the time taken shows neither a key nor its length."""
     given = hashlib.sha256(key).digest()
     owners = {
         name

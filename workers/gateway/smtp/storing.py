@@ -1,0 +1,60 @@
+"""Stores a mail's notifications, and words the reply."""
+
+import asyncio
+import textwrap
+
+from activities.attachments.uploads import LARGEST_INLINE_BYTES
+from onceward.client import Submission
+from onceward.concurrency import map_concurrently
+from onceward.errors import InvalidRequest, KeyConflict, OncewardError
+from workers.gateway.intake.errors import TooLarge, as_try_later
+from workers.gateway.intake.shared import Intake
+from workers.gateway.intake.starter import AT_ONCE, Checked
+from workers.gateway.smtp.mail import read_mail
+
+MAX_BYTES_FOR_ALL = 256 * 1024 * 1024
+"""A mail's size times its recipients, since each gets a stored copy of its own."""
+_LONGEST_LINE = 480
+
+
+async def store_mail(intake: Intake, source: str, recipients: list[str], data: bytearray) -> str:
+    """Every recipient is checked before any is started, as one reply must do for all."""
+    if len(data) * len(recipients) > MAX_BYTES_FOR_ALL:
+        most = MAX_BYTES_FOR_ALL // len(data)
+        raise TooLarge("mail", f"at this size it can have at most {most} recipients")
+    at_once = 1 if len(data) > LARGEST_INLINE_BYTES else AT_ONCE
+    settings = intake.context.config.settings.sources.get(source)
+    mail = await asyncio.to_thread(read_mail, data, settings.purpose if settings else None)
+    data_key = await intake.context.data_key()
+    stored: list[Submission] = []
+
+    async def check(address: str) -> Checked:
+        return await intake.starter.check(source, mail.request_for(address, data_key))
+
+    async def start(checked: Checked) -> Submission:
+        stored.append(started := await intake.starter.start(checked))
+        return started
+
+    checked = await map_concurrently(recipients, check, at_once)
+    try:
+        started = await map_concurrently(checked, start, AT_ONCE)
+    except KeyConflict as error:  # with a run so new that the database lacks its key
+        if new := sum(not one.repeated for one in stored):
+            return _reply("554 5.6.0", [str(error), f"{new} other recipients will get the mail"])
+        raise
+    lines = [f"{'repeated' if one.repeated else 'stored'} {one.workflow_id}" for one in started]
+    return _reply("250 2.0.0", lines)
+
+
+def refusal(error: OncewardError) -> str:
+    if isinstance(error, InvalidRequest | KeyConflict):
+        return _reply("552 5.3.4" if isinstance(error, TooLarge) else "554 5.6.0", [str(error)])
+    return _reply("451 4.3.0", [str(as_try_later(error))])
+
+
+def _reply(codes: str, texts: list[str]) -> str:
+    """In short lines of ASCII, whatever a key or a header's name holds."""
+    escaped = (text.encode("unicode_escape").decode() for text in texts)
+    *others, last = (line for text in escaped for line in textwrap.wrap(text, _LONGEST_LINE))
+    continued = codes.replace(" ", "-")
+    return "\r\n".join([*(f"{continued} {line}" for line in others), f"{codes} {last}"])
