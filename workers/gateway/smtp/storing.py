@@ -2,6 +2,7 @@
 
 import asyncio
 import textwrap
+from urllib.parse import quote
 
 from activities.attachments.uploads import LARGEST_INLINE_BYTES
 from onceward.client import Submission
@@ -42,7 +43,10 @@ async def store_mail(intake: Intake, source: str, recipients: list[str], data: b
         if new := sum(not one.repeated for one in stored):
             return _reply("554 5.6.0", [str(error), f"{new} other recipients will get the mail"])
         raise
-    lines = [f"{'repeated' if one.repeated else 'stored'} {one.workflow_id}" for one in started]
+    lines = [
+        f"{'repeated' if one.repeated else 'stored'} {quote(one.workflow_id, safe=':/@')}"
+        for one in started
+    ]
     return _reply("250 2.0.0", lines)
 
 
