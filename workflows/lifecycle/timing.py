@@ -8,6 +8,8 @@ KEPT_PAST_CLOSE = timedelta(hours=48)
 DISPATCH_MARGIN_SECONDS = 10
 # What a dispatch gets on top of that to read its attachments.
 FILE_SECONDS = 45
+LONGEST_FIRST_CALL_SECONDS = 30
+"""The record is written after the first call, and must be under a minute behind."""
 CLOCK_SKEW = timedelta(seconds=0.5)
 """A first call is made only while Redis's clock is no further behind Temporal's."""
 
