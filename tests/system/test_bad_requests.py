@@ -33,7 +33,7 @@ def bad_arguments(good):
         ("request", [raw(b"\xff\xfe", "binary/plain")]),
         ("request", [raw(b"[" * 100_000)]),
         ("key", [good | {"key": None}]),
-        ("key", [good | {"key": 42}]),
+        ("key", [good | {"key": 4.2}]),
         ("workflow id", [good | {"key": "another"}]),
         ("colour", [good | {"colour": "red"}]),
         ("source", [good | {"source": "Statements"}]),

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import sys
 from contextlib import asynccontextmanager
@@ -15,7 +16,7 @@ from activities.database.installation import Installations
 from onceward import Client, InvalidRequest, history
 from onceward.codec import is_encrypted, new_key
 from onceward.keys import dev_keys
-from tests.support.world import eventually, id_of, onceward
+from tests.support.world import eventually, id_of, onceward, run
 from workers.local.demo.story import statement
 from workers.local.sandbox_settings import sandbox_tables
 from workers.local.servers import HOST, free_port
@@ -61,7 +62,13 @@ async def test_the_sandbox_and_real_providers_keep_separate_state_through_restar
     port = free_port()
     here = {"cwd": tmp_path, "env": {"TEMPORAL_ADDRESS": f"127.0.0.1:{port}"}}
     async with dev(tmp_path, port) as banner:
-        assert "sandbox" in banner
+        (curl,) = [line for line in banner.splitlines() if line.startswith("curl ")]
+        assert re.search(r"API key +(\w+)", banner)[1] in curl
+        answer = (await run("sh", "-c", curl, env={"no_proxy": HOST})).json
+        assert answer["workflow_id"] == "dev:email:hello-1"
+        assert answer["state"] in ("accepted", "delivered")
+        messages = re.search(r"http://\S+/messages", banner)[0]
+        assert "It works." in (await run("curl", messages, env={"no_proxy": HOST})).out
         first = (await onceward("send", REQUEST, "--json", **here)).json
         refused = await onceward("dev", f"--port={port}", **here)
         assert (refused.code, "in use" in refused.err) == (1, True)
@@ -114,8 +121,8 @@ async def test_callers_get_devs_key_and_an_edit_of_its_settings_takes_effect(tmp
             ran = await onceward("send", json.dumps(by_command), cwd=tmp_path, env=temporal.env)
             assert ran.code == 0, ran.err
             for request in (by_client, by_command):
-                run = client.temporal.get_workflow_handle(id_of(request))
-                assert is_encrypted(await history.first_payload(run))
+                handle = client.temporal.get_workflow_handle(id_of(request))
+                assert is_encrypted(await history.first_payload(handle))
 
             with pytest.raises(InvalidRequest, match="sender"):
                 await client.send(edited)
