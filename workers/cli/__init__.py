@@ -17,6 +17,7 @@ COMMANDS = {
     "dev": "Run Temporal, Redis, the sandbox and workers on loopback.",
     "worker": "Run a worker.",
     "gateway": "Run the HTTP server that takes providers' webhooks.",
+    "relay": "Start the notifications in an application's outbox.",
     "sandbox": "Run only the sandbox, a stand-in for providers.",
     "send": "Send one notification, or submit a file of them.",
     "show": "Tell one notification's story.",

@@ -50,7 +50,7 @@ async def test_a_new_worker_exports_all_that_alerts_name_and_logs_only_json(worl
     world.tables["metrics"] = {"listen": f"127.0.0.1:{(port := free_port())}"}
     worker = await world.process()
     text = await showing(port, 'onceward_store_up{store="temporal"}', 1)
-    for expression in EXPRESSIONS:
+    for expression in (one for one in EXPRESSIONS if "onceward_outbox" not in one):  # the relay's
         (selector,) = re.findall(r"onceward_\w+(?:\{.*?\})?", expression)
         assert values(text, selector), selector
         labels = re.findall(r"\w+", "".join(re.findall(r"by (\(.*?\))", expression)))
