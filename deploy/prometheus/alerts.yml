@@ -130,3 +130,41 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "No worker or gateway reports metrics"
+
+  - name: onceward-outbox
+    rules:
+      - alert: OncewardOutboxCriticalLate
+        expr: max by (outbox) (onceward_outbox_oldest_age_seconds{priority="critical"}) > 60
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "A critical notification has waited over a minute in the outbox {{ $labels.outbox }}"
+
+      - alert: OncewardOutboxLate
+        expr: max by (outbox) (onceward_outbox_oldest_age_seconds{priority="normal"} > 600 or onceward_outbox_oldest_age_seconds{priority="bulk"} > 6 * 3600)
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The outbox {{ $labels.outbox }} is falling behind"
+
+      - alert: OncewardOutboxSetAside
+        expr: max by (outbox) (onceward_outbox_set_aside) > 0
+        for: 1m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $value }} rows of the outbox {{ $labels.outbox }} are set aside, and wait for an operator"
+
+      - alert: OncewardOutboxMissingKey
+        expr: min by (outbox) (onceward_outbox_missing_key) > 0
+        for: 3m
+        labels: {severity: page}
+        annotations:
+          summary: "The outbox {{ $labels.outbox }} has rows under an encryption key that the relays lack"
+
+      # It knows the outboxes from the past week, so an installation that has none stays quiet.
+      - alert: OncewardRelayAbsent
+        expr: max by (outbox) (max_over_time(onceward_outbox_up[7d])) unless max by (outbox) (onceward_outbox_up) == 1
+        for: 3m
+        labels: {severity: page}
+        annotations:
+          summary: "No relay reads the outbox {{ $labels.outbox }}"

@@ -102,3 +102,43 @@ tests:
         exp_alerts:
           - exp_labels: {severity: page}
             exp_annotations: {summary: No worker or gateway reports metrics}
+
+  - name: a busy outbox, a relay's restart and a relay that is gone for good wake nobody
+    interval: 1m
+    input_series:
+      - {series: 'onceward_store_up{store="redis"}', values: 1x60}
+      - {series: 'onceward_outbox_up{outbox="shop",instance="a"}', values: 1x10 stale}
+      - {series: 'onceward_outbox_up{outbox="shop",instance="b"}', values: 1x20 stale _ 1x38}
+      - {series: 'onceward_outbox_oldest_age_seconds{outbox="shop",priority="critical"}', values: 5x60}
+      - {series: 'onceward_outbox_oldest_age_seconds{outbox="shop",priority="bulk"}', values: 0+60x60}
+      - {series: 'onceward_outbox_set_aside{outbox="shop"}', values: 0x60}
+      - {series: 'onceward_outbox_missing_key{outbox="shop"}', values: 0x10 4 4 0x48}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertstate="firing"}[1h])
+        eval_time: 1h
+        exp_samples: []
+
+  - name: each fault of an outbox fires, also with no relay left to report it
+    interval: 1m
+    input_series:
+      - {series: 'onceward_store_up{store="redis"}', values: 1x40}
+      - {series: 'onceward_outbox_up{outbox="shop"}', values: 1x40}
+      - {series: 'onceward_outbox_up{outbox="gone"}', values: 1x5 stale}
+      - {series: 'onceward_outbox_up{outbox="unreadable"}', values: 0x40}
+      - {series: 'onceward_outbox_oldest_age_seconds{outbox="shop",priority="critical"}', values: 0+60x40}
+      - {series: 'onceward_outbox_oldest_age_seconds{outbox="shop",priority="normal"}', values: 0+60x40}
+      - {series: 'onceward_outbox_oldest_age_seconds{outbox="bills",priority="bulk"}', values: 21000+60x40}
+      - {series: 'onceward_outbox_set_aside{outbox="shop",instance="a"}', values: 2x40}
+      - {series: 'onceward_outbox_set_aside{outbox="shop",instance="b"}', values: 2x40}
+      - {series: 'onceward_outbox_missing_key{outbox="shop"}', values: 1x40}
+    promql_expr_test:
+      - expr: count without (alertstate, severity) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {value: 1, labels: '{alertname="OncewardOutboxCriticalLate",outbox="shop"}'}
+          - {value: 1, labels: '{alertname="OncewardOutboxLate",outbox="shop"}'}
+          - {value: 1, labels: '{alertname="OncewardOutboxLate",outbox="bills"}'}
+          - {value: 1, labels: '{alertname="OncewardOutboxSetAside",outbox="shop"}'}
+          - {value: 1, labels: '{alertname="OncewardOutboxMissingKey",outbox="shop"}'}
+          - {value: 1, labels: '{alertname="OncewardRelayAbsent",outbox="gone"}'}
+          - {value: 1, labels: '{alertname="OncewardRelayAbsent",outbox="unreadable"}'}

@@ -11,6 +11,6 @@ alerting:
 scrape_configs:
   - job_name: onceward
     dns_sd_configs: # Compose's DNS answers with every replica
-      - names: [worker, gateway]
+      - names: [worker, gateway] # and your relays, if an application has an outbox
         type: A
         port: 9464
