@@ -1,0 +1,1 @@
+"""A Django app with the outbox and an email backend on it. See docs/django.md."""
