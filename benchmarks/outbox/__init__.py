@@ -1,0 +1,1 @@
+"""The outbox under faults, and its speed. See docs/outbox.md."""
