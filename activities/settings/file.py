@@ -12,7 +12,9 @@ from pydantic import ValidationError
 
 from activities.settings.loaded import BadSettings
 from activities.settings.model import SQLITE_FILE, Settings
+from onceward.client import temporal_options
 from onceward.fields import problems
+from onceward.keys import configured_keys, dev_keys
 
 FILE_NAME = "onceward.toml"
 DEV_FOLDER = Path(".onceward")
@@ -72,7 +74,16 @@ def validate(tables: dict[str, Any]) -> Settings:
 
 
 def load_settings(path: Path | None, only: Collection[str] | None = None) -> Settings:
-    return validate(read_tables(path, only) if path else {})
+    tables = read_tables(path, only) if path else {}
+    if "encryption" not in tables and (only is None or "encryption" in only):
+        tables |= _encryption_of_dev()
+    return validate(tables)
+
+
+def _encryption_of_dev() -> dict[str, Any]:
+    """`onceward dev` adds a key to settings that have none, so commands that talk to it do too."""
+    keys = dev_keys(temporal_options()["target_host"])
+    return {"encryption": {"keys": keys}} if keys and configured_keys() is None else {}
 
 
 def _expand(value: Any, key: str, folder: Path) -> Any:
