@@ -3,26 +3,28 @@
 import copy
 import hashlib
 import uuid
-from email import encoders, message_from_bytes, policy
+from email import message_from_bytes, policy
+from email.message import Message, MIMEPart
 from email.utils import getaddresses
 from typing import Any
 
 from django.core.mail import EmailMessage
 
 from onceward.content import Channel
-from onceward.django.options import Options
+from onceward.django.options import MailerOptions
 from onceward.errors import InvalidRequest
 from onceward.mail import content_of
 from onceward.request import fold_address
 
 _PREFIX = "x-onceward-"
+_POLICY = policy.default.clone(utf8=True)
 _MOST_COPIES = 20
 _LONGEST_KEY = 180
 # Django's defaults for DEFAULT_FROM_EMAIL and SERVER_EMAIL, which no provider would send from.
 _NO_FROM = ("webmaster@localhost", "root@localhost")
 
 
-def requests_of(message: EmailMessage, options: Options) -> list[dict[str, Any]]:
+def requests_of(message: EmailMessage, options: MailerOptions) -> list[dict[str, Any]]:
     fields = _fields(message, options)
     content, key = _content(message), fields.pop("key")
     return [
@@ -31,13 +33,13 @@ def requests_of(message: EmailMessage, options: Options) -> list[dict[str, Any]]
     ]
 
 
-def _fields(message: EmailMessage, options: Options) -> dict[str, Any]:
+def _fields(message: EmailMessage, options: MailerOptions) -> dict[str, Any]:
     fields = {
         # Never made from the content: two equal password resets are two mails.
         "key": uuid.uuid4().hex,
-        "purpose": options.email_purpose,
-        "priority": options.email_priority,
-        "sender": options.email_sender,
+        "purpose": options.purpose,
+        "priority": options.priority,
+        "sender": options.sender,
     }
     for header, value in message.extra_headers.items():
         if (name := header.lower()) in ("to", "cc", "bcc"):
@@ -53,18 +55,31 @@ def _fields(message: EmailMessage, options: Options) -> dict[str, Any]:
 
 
 def _content(message: EmailMessage) -> dict[str, Any]:
-    mime: Any = copy.deepcopy(message.message())
-    for part in mime.get_payload() if message.attachments else ():
-        if part.get_content_maintype() == "text":  # or writing it out would change its line ends
-            data = part.get_payload(decode=True)
-            del part["Content-Transfer-Encoding"]
-            part.set_payload(data)
-            encoders.encode_base64(part)
-    content = content_of(message_from_bytes(mime.as_bytes(), policy=policy.default))
+    message = copy.copy(message)
+    headers = message.extra_headers.items()
+    message.extra_headers = {k: v for k, v in headers if not k.lower().startswith(_PREFIX)}
+    message.attachments = [_unchanged(attachment) for attachment in message.attachments]
+    content = content_of(message.message(policy=_POLICY))
     if content.get("from_address") in _NO_FROM:
         del content["from_address"]
     # As it was given, since a parser decodes any text that looks like an encoded word.
     return content | {"subject": str(message.subject)}
+
+
+def _unchanged(attachment: Any) -> Any:
+    """The attachment in a form that Django does not alter, and that `content_of` can read."""
+    if isinstance(attachment, MIMEPart):
+        return attachment
+    if isinstance(attachment, Message):  # of the older `email.mime` classes
+        return message_from_bytes(attachment.as_bytes(), policy=_POLICY)
+    filename, content, kind = attachment
+    if not (isinstance(content, str) and kind.startswith("text/")):
+        return attachment
+    # Given as text, its line ends would be rewritten.
+    part, subtype = MIMEPart(), kind.removeprefix("text/")
+    part.set_content(content.encode(), "text", subtype, disposition="attachment", filename=filename)
+    part.set_param("charset", "utf-8")
+    return part
 
 
 def _recipients(message: EmailMessage) -> dict[str, dict[str, list[str]]]:

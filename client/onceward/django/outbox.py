@@ -7,6 +7,7 @@ from django.db import router, transaction
 from onceward.bulk import RequestLike
 from onceward.django.models import OutboxRow
 from onceward.django.options import read_options
+from onceward.outbox.rows import RowFormat
 
 
 def add(request: RequestLike, *, using: str | None = None) -> str:
@@ -16,7 +17,8 @@ def add(request: RequestLike, *, using: str | None = None) -> str:
 
 def add_all(requests: Iterable[RequestLike], *, using: str | None = None) -> list[str]:
     """Write all of them, or none."""
-    row_format = read_options().row_format()
+    options = read_options()
+    row_format = RowFormat.for_writing(options.keys, options.source)
     rows = [row_format.columns(request) for request in requests]
     using = using or router.db_for_write(OutboxRow)
     # A savepoint, so that a caller who catches an error can go on with the transaction.

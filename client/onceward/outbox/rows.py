@@ -3,15 +3,18 @@
 import base64
 import os
 from collections.abc import Mapping
+from typing import Self
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from onceward._connection import temporal_options
 from onceward.attachment import MAX_ATTACHMENT_BYTES
 from onceward.bulk import RequestLike, as_json
-from onceward.codec import Codec, decode_key
+from onceward.codec import decode_key
 from onceward.content import EmailContent
-from onceward.errors import InvalidRequest, Undecryptable
+from onceward.errors import BadSetup, InvalidRequest, Undecryptable
+from onceward.keys import NO_KEYS, codec_of, configured_keys, dev_keys
 from onceward.request import Request, fold_address
 
 TABLE = "onceward_outbox"
@@ -22,8 +25,17 @@ class RowFormat:
     """The first key encrypts and all decrypt. With no keys, rows are plain."""
 
     def __init__(self, keys: Mapping[str, str], source: str | None = None) -> None:
-        self._codec, self._source = Codec(keys), source
+        self._codec, self._source = codec_of(keys), source
         self._ciphers = {key_id: AESGCM(decode_key(key)) for key_id, key in keys.items()}
+
+    @classmethod
+    def for_writing(cls, keys: Mapping[str, str] | None, source: str | None = None) -> Self:
+        """Finds keys as the client does, or raises `BadSetup`."""
+        if (keys := configured_keys(keys)) is None:
+            keys = dev_keys(temporal_options()["target_host"])
+        if keys is None:
+            raise BadSetup(NO_KEYS)
+        return cls(keys, source)
 
     def columns(self, given: RequestLike) -> dict[str, str | None]:
         """The values to insert. Raises `InvalidRequest`."""

@@ -1,7 +1,6 @@
 """The outbox for SQLAlchemy. It needs the extra `onceward[sqlalchemy]`."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
@@ -9,7 +8,6 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import Session, scoped_session
 
 from onceward.bulk import RequestLike
-from onceward.keys import find_keys
 from onceward.outbox.rows import TABLE, RowFormat
 
 if TYPE_CHECKING:  # importing these needs greenlet
@@ -29,18 +27,13 @@ class Outbox:
         self.table = outbox_table(metadata)
         self._keys, self._source = keys, source
 
-    # Not read at import, so that a migration needs no key.
-    @cached_property
-    def _format(self) -> RowFormat:
-        return RowFormat(find_keys(self._keys), self._source)
-
     def add(
         self, session: Session | scoped_session[Any] | sa.Connection, request: RequestLike
     ) -> str:
         """Write the request in the session's transaction, and return its workflow id."""
         if not isinstance(session, Session | scoped_session | sa.Connection):
             raise TypeError("add takes a Session or Connection. For asyncio, await add_async")
-        row = self._format.columns(request)
+        row = self._row(request)
         session.execute(self.table.insert(), row)
         return str(row["workflow_id"])
 
@@ -49,9 +42,13 @@ class Outbox:
         session: "AsyncSession | async_scoped_session[Any] | AsyncConnection",
         request: RequestLike,
     ) -> str:
-        row = self._format.columns(request)
+        row = self._row(request)
         await session.execute(self.table.insert(), row)
         return str(row["workflow_id"])
+
+    def _row(self, request: RequestLike) -> dict[str, str | None]:
+        # Keys are found late: a migration needs none, and `onceward dev` may start later.
+        return RowFormat.for_writing(self._keys, self._source).columns(request)
 
 
 def outbox_table(metadata: sa.MetaData) -> sa.Table:

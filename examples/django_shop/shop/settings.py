@@ -10,8 +10,8 @@ INSTALLED_APPS = [
     "onceward.django",
     "shop",
 ]
-EMAIL_BACKEND = "onceward.django.mail.EmailBackend"
-ONCEWARD = {"SOURCE": "shop"}  # the encryption keys come from ONCEWARD_KEYS
+MAILERS = {"default": {"BACKEND": "onceward.django.mail.EmailBackend"}}
+ONCEWARD = {"SOURCE": "shop"}  # the encryption keys come from `onceward dev`, or ONCEWARD_KEYS
 
 DATABASES = {
     "default": {
@@ -27,7 +27,6 @@ DEBUG = True
 SECRET_KEY = "only-for-this-example"
 ROOT_URLCONF = "shop.urls"
 STATIC_URL = "static/"
-DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 MIDDLEWARE = [
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",

@@ -1,5 +1,6 @@
 import base64
 import json
+from email.message import MIMEPart
 from email.mime.image import MIMEImage
 
 import django
@@ -14,6 +15,8 @@ from django.utils.translation import gettext_lazy
 from onceward import InvalidRequest
 from tests.support.outbox import Application
 
+deprecated = pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+BACKEND = "onceward.django.mail.EmailBackend"
 ZOE, SAM, ANA, BOB = (f"{name}@example.com" for name in ("zoe", "sam", "ana", "bob"))
 
 
@@ -23,7 +26,10 @@ def project(tmp_path_factory):
     settings.configure(
         INSTALLED_APPS=["onceward.django"],
         DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": file}},
-        EMAIL_BACKEND="onceward.django.mail.EmailBackend",
+        MAILERS={
+            "default": {"BACKEND": BACKEND},
+            "codes": {"BACKEND": BACKEND, "OPTIONS": {"purpose": "code", "priority": "critical"}},
+        },
         ONCEWARD={"SOURCE": "shop", "KEYS": {}},
         LOGGING_CONFIG=None,
         TIME_ZONE=None,
@@ -68,13 +74,32 @@ def test_equal_mails_are_each_written_and_a_rolled_back_one_is_not():
         "purpose": "transactional",
         "channel": "email",
         "to": ZOE,
-        "content": {"subject": "Hi", "text": "Hello"},
+        "content": {"subject": "Hi", "text": "Hello\n"},
     }
 
 
+def test_a_mailer_gives_its_mail_a_purpose_and_priority():
+    mail.send_mail("Hi", "Hello", None, [ZOE], using="codes")
+    assert [(one["purpose"], one["priority"]) for one in written()] == [("code", "critical")]
+
+
+@deprecated
+def test_the_deprecated_forms_still_work():
+    old = message(attachments=[MIMEImage(b"PNG", "png")])
+    assert old.send() == 1
+    assert mail.send_mail("Hi", "Hello", None, [SAM], auth_user="shop") == 1
+    assert mail.send_mail("", "Hello", None, [SAM], fail_silently=True) == 0
+    with override_settings():
+        del settings.MAILERS
+        settings.EMAIL_BACKEND = BACKEND
+        assert mail.send_mail("Hi", "Hello", None, [ANA], auth_user="shop") == 1
+    first, *others = written()
+    assert base64.b64decode(first["content"]["attachments"][0]["content"]) == b"PNG"
+    assert [one["to"] for one in others] == [SAM, ANA]
+
+
 def test_every_part_of_a_mail_is_carried():
-    logo = MIMEImage(b"PNG", "png")
-    logo["Content-ID"] = "<logo>"
+    (logo := MIMEPart()).set_content(b"PNG", "image", "png", cid="<logo>")
     link = f"<https://shop.example/{'u' * 200}>"
     full = message(
         subject=(subject := "Grüße =?utf-8?q?x?= " * 9 + "!"),
@@ -96,8 +121,8 @@ def test_every_part_of_a_mail_is_carried():
     ]
     assert request["content"] == {
         "subject": subject,
-        "text": "Hello",
-        "html": '<img src="cid:logo">',
+        "text": "Hello\n",
+        "html": '<img src="cid:logo">\n',
         "from_address": "Zoë's Shop <shop@example.com>",
         "reply_to": ANA,
         "headers": {"List-Unsubscribe": link},
@@ -143,6 +168,7 @@ def test_each_recipient_is_in_one_request(recipients, expected):
         ({"subject": ""}, "content.subject"),
     ],
 )
+@deprecated
 def test_what_cannot_be_carried_is_an_error_unless_it_fails_silently(fields, cause, caplog):
     with pytest.raises(InvalidRequest, match=cause):
         message(**fields).send()
@@ -152,6 +178,7 @@ def test_what_cannot_be_carried_is_an_error_unless_it_fails_silently(fields, cau
     assert cause in caplog.text
 
 
+@deprecated
 def test_a_silent_failure_of_the_database_leaves_the_transaction_usable():
     with transaction.atomic(), connection.cursor() as cursor:
         cursor.execute("ALTER TABLE onceward_outbox RENAME TO away")
@@ -163,18 +190,28 @@ def test_a_silent_failure_of_the_database_leaves_the_transaction_usable():
     assert len(written()) == 1
 
 
+def mailer(**options):
+    return {"MAILERS": {"default": {"BACKEND": BACKEND, "OPTIONS": options}}}
+
+
 @pytest.mark.parametrize(
-    ("options", "cause"),
+    ("changed", "cause"),
     [
-        ({"KEYS": {}}, 'ONCEWARD["SOURCE"] is required'),
-        ({"SOURCE": "shop"}, "ONCEWARD_KEYS"),
-        ({"SOURCE": "shop", "KEYS": {"k1": "short"}}, "32 bytes"),
-        ({"SOURCE": "shop", "KEYS": {}, "PURPOSE": "x"}, "PURPOSE"),
+        ({"ONCEWARD": {"KEYS": {}}}, 'ONCEWARD["SOURCE"] is required'),
+        ({"ONCEWARD": {"SOURCE": "shop"}}, "ONCEWARD_KEYS"),
+        ({"ONCEWARD": {"SOURCE": "shop"}, "DEBUG": True}, "ONCEWARD_KEYS"),
+        ({"ONCEWARD": {"SOURCE": "shop", "KEYS": {"k1": "short"}}}, "32 bytes"),
+        ({"ONCEWARD": {"SOURCE": "shop", "KEYS": {}, "PURPOSE": "x"}}, "PURPOSE"),
+        (mailer(priority="high"), 'OPTIONS["priority"]'),
+        (mailer(host="mail.example"), 'OPTIONS["host"] is not a known'),
+        (mailer(database="other"), "not in DATABASES"),
     ],
 )
-def test_bad_settings_are_reported_at_start_up(options, cause, monkeypatch):
+def test_bad_settings_are_reported_at_start_up(changed, cause, monkeypatch, tmp_path):
     monkeypatch.delenv("ONCEWARD_KEYS", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))  # where no `onceward dev` shares a key
     assert checks.run_checks() == []
-    with override_settings(ONCEWARD=options):
-        (error,) = checks.run_checks()
-    assert cause in error.msg
+    with override_settings(**changed):
+        (found,) = checks.run_checks()
+    assert cause in found.msg
+    assert found.is_serious() is ("DEBUG" not in changed)

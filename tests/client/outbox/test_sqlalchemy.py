@@ -10,11 +10,12 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
 from activities.database.engine import read_url
-from onceward import Attachment, InvalidRequest
+from onceward import Attachment, BadSetup, InvalidRequest
 from onceward.codec import new_key
 from onceward.outbox.sqlalchemy import Outbox
 from tests.support.outbox import Application
 from tests.support.world import ROOT
+from workers.local import dev_keys
 
 KEYS = {"k2": new_key(), "k1": new_key()}
 REQUEST = {
@@ -60,14 +61,21 @@ def test_a_row_is_encrypted_as_the_docs_say(database_url):
     assert (row.key_id, json.loads(opened)) == ("k2", request)
 
 
-def test_without_keys_nothing_is_written_unless_plain_is_chosen(database_url, monkeypatch):
+def test_keys_are_found_as_the_client_finds_them(database_url, monkeypatch, tmp_path):
     monkeypatch.delenv("ONCEWARD_KEYS", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("TEMPORAL_ADDRESS", "127.0.0.1:7233")  # only names the shared key's file
     app = Application(database_url)
-    with pytest.raises(Exception, match="ONCEWARD_KEYS"):
+    with pytest.raises(BadSetup, match="ONCEWARD_KEYS"):
         app.add(REQUEST)
-    app.add(REQUEST, keys={})
-    ((key_id, request),) = app.sql("SELECT key_id, request FROM onceward_outbox")
-    assert (key_id, json.loads(request)) == (None, REQUEST)
+    with dev_keys.sharing(7233, {"dev": new_key()}):
+        app.add(REQUEST)
+        monkeypatch.setenv("ONCEWARD_KEYS", f"k1={new_key()}")
+        app.add(REQUEST)
+        app.add(REQUEST, keys={})
+    rows = app.sql("SELECT key_id, request FROM onceward_outbox ORDER BY id")
+    assert [row.key_id for row in rows] == ["dev", "k1", None]
+    assert json.loads(rows[-1].request) == REQUEST
 
 
 def test_a_bad_request_raises_and_leaves_the_transaction_usable(database_url):
