@@ -17,6 +17,9 @@ from activities.admission.lost_task import lost_task_at
 from activities.admission.prepare import Prepared, check_horizon, check_whole
 from activities.admission.reading import NotRead, read_payload
 from activities.admission.refusal import record_refusal
+from activities.attachments.checks import check_files
+from activities.attachments.contract import StoreDown
+from activities.attachments.files import has_files, held_for
 from activities.context import Context, first_run_id, this_run_id, this_workflow_id
 from activities.database.connection import (
     DATABASE_DOWN,
@@ -98,6 +101,8 @@ class Admission:
             admitted = facts.Admitted(plan=plan, lost_task_at=lost_at if due_at_once else None)
             if lacks_link:
                 return _held(admitted, DATABASE_DOWN)
+            if blocked := await self._mark_files(prepared, plan, config):
+                return _held(admitted, blocked)
             if is_template:
                 _add_rendering(admitted, request, prepared.request, config.codec)
         except NotRead as error:
@@ -149,6 +154,30 @@ class Admission:
             if used and used.reference == task.reference:
                 return True
         return refusal.original_run_id == first_run_id(task.reference)
+
+    async def _mark_files(
+        self, prepared: Prepared, plan: Plan, config: LoadedSettings
+    ) -> facts.Blocked | None:
+        """Completes the plan. Raises `InvalidRequest` for attachments that cannot be sent."""
+        if has_files(prepared.request.content):
+            plan.has_files, plan.call_timeout = True, plan.call_timeout + timing.FILE_SECONDS
+        try:
+            able, plan.files = await check_files(prepared, config)
+            plan.provider = next(iter(able.from_by_provider))
+        except StoreDown as error:
+            return held_for(error)
+        except InvalidRequest:
+            # A caller may delete a file that was sent, and a repeat is still a duplicate.
+            try:
+                recent = await self._context.store.used_keys.first_run_id(this_workflow_id())
+                if recent or await self._remembered(prepared.request, plan):
+                    return None
+            except DatabaseUnavailable:
+                return DATABASE_DOWN
+            except UNAVAILABLE:
+                return REDIS_DOWN
+            raise
+        return None
 
     async def _take_key(
         self,
@@ -241,7 +270,8 @@ def _held(admitted: facts.Admitted, blocked: facts.Blocked) -> facts.Admitted:
 
 def _is_due_at_once(request: Request, task: steps.Admit) -> bool:
     """Only then can a first workflow task call. No setting has a say, so every task agrees."""
-    return not request.require_approval and (request.send_at or task.started_at) <= task.started_at
+    is_due = (request.send_at or task.started_at) <= task.started_at
+    return is_due and not request.require_approval and not has_files(request.content)
 
 
 def _suits_a_workflow_task(

@@ -19,7 +19,9 @@ from onceward.record import Outcome
 class Smtp(Adapter[SmtpSettings, EmailContent]):
     title = "SMTP"
     Settings = SmtpSettings
-    capabilities = Capabilities(channel=Channel.EMAIL, options=mail.EVERY_OPTION)
+    capabilities = Capabilities(
+        channel=Channel.EMAIL, options=mail.EVERY_OPTION - {"provider_template", "provider_tags"}
+    )
 
     def __init__(self, settings: SmtpSettings, webhook_url: str | None = None) -> None:
         super().__init__(settings, webhook_url)
@@ -36,7 +38,7 @@ class Smtp(Adapter[SmtpSettings, EmailContent]):
 
     async def send(self, message: Message[EmailContent]) -> Answer:
         try:
-            transaction = Transaction(message)
+            transaction = await Transaction.of(message)
         except Exception as error:
             return Answer(Outcome.RETRYABLE, "not_built", type(error).__name__)
         if (seconds_left := message.deadline.timestamp() - time.time()) <= 0:

@@ -163,6 +163,7 @@ class Lifecycle:
             "is_resend": permits.is_for_one_call(run),
             "probe_after": permits.may_probe_after(run),
             "left_out": next((one.left_out for one in record.attempts[::-1] if one.maybe_sent), []),
+            "files": plan.files,
         }
 
     def _tried(self, result: facts.Result, now: datetime) -> None:
@@ -173,6 +174,8 @@ class Lifecycle:
             case facts.Admitted():
                 self._admit(result, now)
             case facts.Called():
+                if run.plan and result.files:
+                    run.plan.files = result.files
                 outcomes.after_call(run, result, now)
             case facts.Blocked():
                 run.record.maybe_sent |= bool(result.lost_task_at)
@@ -196,6 +199,8 @@ class Lifecycle:
             case facts.Suppressed():
                 run.fallback.available &= not result.unwanted
                 outcomes.refuse(run, "suppressed", f"suppressed: {result.why}", now)
+            case facts.FileFailed():
+                outcomes.refuse(run, result.code, result.problem, now)
             case facts.Superseded():
                 deferred.append(result)
             case facts.EvidenceArrived():
