@@ -98,6 +98,15 @@ def test_the_deprecated_forms_still_work():
     assert [one["to"] for one in others] == [SAM, ANA]
 
 
+def test_a_mail_with_a_key_makes_the_same_request_each_time():
+    kind = "text/calendar; method=REQUEST"
+    for _ in range(2):
+        message(headers={"X-Onceward-Key": "a"}, attachments=[("a.ics", "BEGIN", kind)]).send()
+    first, second = written()
+    assert first == second
+    assert first["content"]["attachments"][0]["content_type"] == f"{kind}; charset=utf-8"
+
+
 def test_every_part_of_a_mail_is_carried():
     (logo := MIMEPart()).set_content(b"PNG", "image", "png", cid="<logo>")
     link = f"<https://shop.example/{'u' * 200}>"

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import re
 from datetime import UTC, datetime, timedelta
 
@@ -11,6 +12,7 @@ from activities.settings.file import validate
 from activities.settings.loaded import LoadedSettings
 from onceward import Priority
 from onceward.codec import new_key
+from tests.support.files import files_received, mail_with
 from tests.support.outbox import Application
 from tests.support.world import ROOT, eventually, id_of
 from workers.relay import relay
@@ -137,3 +139,12 @@ async def test_a_code_overtakes_a_backlog(world):
         await eventually(lambda: app.count("priority = 'critical'") == 0)
     assert await world.handle(code).describe()
     assert app.count() > 0
+
+
+async def test_a_mail_too_large_for_temporal_arrives_whole(world):
+    app, data = await application(world), os.urandom(2_000_000)
+    app.add(request := world.request(content=mail_with(data)))
+    async with run_relay(world.context, app.url):
+        await eventually(lambda: app.count("cause IS NULL") == 0)
+    await world.reaches(request, "accepted")
+    assert files_received(world, request["to"]) == [[data]]
