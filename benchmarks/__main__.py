@@ -5,8 +5,18 @@ import sys
 
 import uvloop
 
-from benchmarks import latency, rate_limit, records, sizing, throughput
+from benchmarks import (
+    attachments,
+    latency,
+    rate_limit,
+    records,
+    sizing,
+    throughput,
+    uploads,
+    ways_in,
+)
 from benchmarks.campaign import peers, run
+from benchmarks.outbox import faults, speed
 from workers.runtime.logs import start_logging
 
 BENCHMARKS = {
@@ -20,6 +30,11 @@ BENCHMARKS = {
     "memory": sizing.open_workflows,
     "held": sizing.held,
     "records": records.main,
+    "ways-in": ways_in.main,
+    "outbox-speed": speed.main,
+    "outbox-faults": faults.main,
+    "uploads": uploads.main,
+    "attachments": attachments.main,
     "campaign": run.main,
     "peer-faults": peers.main,
 }

@@ -137,7 +137,10 @@ class Selection(Strict):
 
 def parts_of(workflow_id: str) -> dict[str, str]:
     """The id names these even if no worker has read the request, or one has refused it."""
-    return dict(zip(("source", "channel", "key"), workflow_id.split(":", 2), strict=False))
+    parts = dict(zip(("source", "channel", "key"), workflow_id.split(":", 2), strict=False))
+    if "channel" in parts:  # see `same_channel_fallback_id`
+        parts["channel"] = parts["channel"].removesuffix(".fallback")
+    return parts
 
 
 def terminated_note(state: str) -> str:

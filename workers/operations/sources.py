@@ -15,7 +15,7 @@ from activities.database.engine import sqlite_file
 from activities.installation.ties import require_same_installation
 from activities.settings.file import find_settings
 from activities.settings.loaded import BadSettings
-from onceward import Client, Codec, OncewardError
+from onceward import Client, Codec, OncewardError, Unavailable
 from workers.operations.connect import codec_if_configured, connect_client, connect_database
 
 T = TypeVar("T")
@@ -40,9 +40,10 @@ class Sources:
         """None if Temporal fails and the database can answer. It is not asked again then."""
         try:
             return await asyncio.wait_for(asking, _TEMPORAL_SECONDS)
-        except (RPCError, TimeoutError) as error:
+        except (RPCError, TimeoutError, Unavailable) as error:
             self.client = None
-            self.temporal_error = OncewardError(f"Temporal: {str(error) or 'no answer'}")
+            unclear = Unavailable(f"Temporal: {str(error) or 'no answer'}")
+            self.temporal_error = error if isinstance(error, Unavailable) else unclear
             if self.database is None:
                 raise self.temporal_error from None
             return None

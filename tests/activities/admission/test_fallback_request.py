@@ -47,7 +47,7 @@ async def test_it_goes_once_under_an_id_that_no_key_can_take_and_is_found_with_t
     assert fallback_id in (await cli(world, "show", id_of(request))).out
     assert (await cli(world, "show", fallback_id, "--json")).json["state"] == "accepted"
     listed = (await cli(world, "list", "--key", "k", "--channel", "sms", "--json")).json
-    assert {row["workflow_id"] for row in listed} == both
+    assert {row["workflow_id"]: row["channel"] for row in listed} == dict.fromkeys(both, "sms")
     for person in (("--customer", "42"), ("--to", request["to"])):
         runs = (await cli(world, "erase", *person, "--json")).json["runs"]
         assert {run["workflow_id"] for run in runs} == both

@@ -17,6 +17,7 @@ from activities.recipients.spelling import spellings
 from onceward import Channel, Client, OncewardError, visibility
 from onceward.concurrency import map_concurrently
 from onceward.errors import MissingKey, Undecryptable
+from onceward.request import same_channel_fallback_id
 from onceward.rpc import unless_gone
 from workers.operations import search
 from workers.operations.recipient_search import recipient_digests
@@ -196,5 +197,7 @@ class RunFinder:
 def _fallback_id(workflow_id: str, fallback: Any) -> str | None:
     if not isinstance(fallback, dict) or workflow_id.count(":") < 2:
         return None
-    source, _, key = workflow_id.split(":", 2)
+    source, channel, key = workflow_id.split(":", 2)
+    if fallback.get("channel") == channel:
+        return same_channel_fallback_id(source, channel, key)
     return f"{source}:{fallback.get('channel')}:{key}"
