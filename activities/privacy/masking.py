@@ -20,7 +20,8 @@ _DIAGNOSTIC = re.compile(
     rf"|(?:{_IP}|localhost|[a-z][a-z0-9-]*(?:\.[a-z][a-z0-9-]*)+|\[[0-9a-f:]+\]):\d{{1,5}}"
     rf"|\('(?:{_IP}|[0-9a-f:]+)', \d{{1,5}}"  # a host and port as Python prints them
     rf"|\[{_IP}\]|(?:ip|host|to) {_IP}(?!:\d)"
-    r"|(?:port|errno|error|error code|rfc):? ?\d{1,5}(?![ .-]?\d)|AADSTS\d{5,7}"
+    r"|(?:host|to) [a-z][a-z0-9_-]*:\d{1,5}|errors/\d{1,6}"  # a container; a provider's help page
+    r"|(?:port|errno|error|error ?code|rfc):? ?\d{1,5}(?![ .-]?\d)|AADSTS\d{5,7}"
     r")(?!\w|\.\d)",
     re.IGNORECASE,
 )
@@ -28,6 +29,7 @@ _TOKEN = re.compile(r"[\w+/=-]{24,}")
 _NUMBER = re.compile(r"\+?\(?\d(?:[\s().-]{0,2}\d){6,}|\d{4,}")  # a phone number, or a code
 _WORD_IN_A_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _HARMLESS = frozenset({"and", "are", "for", "has", "not", "the", "this", "was", "with", "your"})
+_ENDINGS = frozenset({"com", "net", "org"})  # a recipient's domain shares them with any host
 _WORD = re.compile(r"\w+")
 
 
@@ -48,7 +50,7 @@ def scrub(text: str, *private: Any) -> str:
         return ""
     known = "\n".join(_strings(private)).lower()
     words = {word for word in _WORD.findall(known) if len(word) > 2 or not word.isalpha()}
-    words -= _HARMLESS
+    words -= _HARMLESS | _ENDINGS
     pieces = _DIAGNOSTIC.split(_EMAIL.sub(_HIDDEN, " ".join(text[:2000].split())))
     pieces[::2] = [_without_words(_without_codes(piece), words) for piece in pieces[::2]]
     pieces[1::2] = [_without_echoes(piece, known, words) for piece in pieces[1::2]]

@@ -22,6 +22,8 @@ CONTENT = EmailContent(subject="2 of 5", text="Use 4829 within 1 hour. Asked fro
         "Client host [198.51.100.24] blocked",
         "AADSTS7000215: Invalid client secret",
         "error 30007, see RFC 5322",
+        "Cannot connect to host mailpit:1025",
+        "ErrorCode 1480, see https://www.twilio.com/docs/errors/21211",
     ],
 )
 def test_what_an_operator_would_search_for_stays(said):
