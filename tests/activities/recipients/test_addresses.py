@@ -62,6 +62,20 @@ def test_every_spelling_of_an_address_is_hashed_alike(channel, hashed, others):
         assert spelling(channel, written) == hashed
 
 
+@pytest.mark.parametrize(
+    ("written", "stored"),
+    [
+        ('"Tremblay, Zoe" <O\'Neil+a@Example.COM>', "o'neil+a@example.com"),
+        ("Zoe (work <zoe\u0308@bücher.example>", "zoë@xn--bcher-kva.example"),
+        ("علی\u200cرضا <ｚ\u200coe@faß.de>", "zoe@xn--fa-hia.de"),
+        ("Zoë，T <zoe@example.com>", "zoë,t <zoe@example.com>"),
+    ],
+)
+def test_an_opt_out_that_the_first_release_stored_still_matches(written, stored):
+    """`stored` is what 0.1.0 kept on Python 3.11. Importing it folds it again."""
+    assert fold_address(Channel.EMAIL, str(mailbox(written))) == fold_address(Channel.EMAIL, stored)
+
+
 def test_an_opt_out_may_lack_the_quotation_marks():
     assert spelling(Channel.EMAIL, "Taro.@mobile.example") == '"taro."@mobile.example'
 
