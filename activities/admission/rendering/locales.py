@@ -53,8 +53,8 @@ def _shortened(tag: str) -> list[str]:
 def _relatives(wanted: _Parts) -> Iterator[_Parts]:
     """For es-MX: itself, es-419 and es. A bare pt also takes pt-BR, its likeliest region."""
     yield wanted
-    name: str | None = f"{wanted.language}_{wanted.region}"
-    while (name := get_global("parent_exceptions").get(name)) and (parent := _parts(name)):
+    name = f"{wanted.language}_{wanted.region}"
+    while (name := get_global("parent_exceptions").get(name, "")) and (parent := _parts(name)):
         yield wanted._replace(region=parent.region)
     yield wanted._replace(region=None)
     if not wanted.region:

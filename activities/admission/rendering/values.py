@@ -147,7 +147,7 @@ def to_decimal(value: Any) -> Decimal:
 
 
 def _written_number(value: str) -> Decimal:
-    text = value.strip()
+    text = value.strip().replace("−", "-")
     fix = "Write it like 1234.50, or name its locale in the template with read_number"
     if _THOUSANDS_OR_FRACTION.fullmatch(text) and ("," in text or isinstance(value, Cell)):
         mark = "comma" if "," in text else "point"

@@ -31,6 +31,7 @@ def render(tmp_path):
         ("x|money('JPY')", "1234.5", "en", "¥1,235"),
         ("x|money('KWD')", Decimal("1.234"), "en", "KWD1.234"),
         ("x|money('USD')", 2.665, "en-QO", "$2.67"),
+        ("x|money('USD')", "−5", "en", "-$5.00"),
         ("x|money('USD')", "-0.001", "en", "$0.00"),
         ("x|money('USD')", "9" * 30 + ".01", "en", "$" + ",".join(["999"] * 10) + ".01"),
         ("x|money('EUR', locale='en')", 5, "de", "€5.00"),

@@ -158,7 +158,7 @@ def test_every_problem_with_the_headings_is_told_at_once(rehearse):
     options = "--template hello --key '{id}' --column locale=Lang --column frist_name=Name"
     result = rehearse("Email,Name,Lang.,Priorty,Zip,City,Text,text\n", options)
     expected = [
-        "--column names Lang, which is not a heading. Did you mean Lang.?",
+        "--column names Lang, which is not among the headings. Did you mean Lang.?",
         "--key names id, which is not a column",
         "two columns are named text",
         "no column is named `to`",
@@ -196,6 +196,8 @@ def test_a_mailchimp_export_is_sent_unedited(rehearse, tmp_path):
     assert sample["timezone"] == "Europe/Zurich"
     assert sample["content"] == {"subject": "Hi", "text": "Dear Zoë"}
     assert "CC" in result.summary["ignored_columns"]
+
+    assert "The first line must hold" in rehearse(f"Audience\n{MAILCHIMP}", options).stderr
 
     (tmp_path / "onceward.toml").unlink()
     assert "cannot tell what the template reads" in rehearse(MAILCHIMP, options).stderr

@@ -89,8 +89,8 @@ class _HeadingReader:
             found = found or self._positions(_name_of(heading))
             if not found:
                 near = get_close_matches(heading, self._headings, 1)
-                hint = f". Did you mean {near[0]}?" if near else ""
-                yield f"--column names {heading}, which is not a heading{hint}"
+                hint = f"Did you mean {near[0]}?" if near else "The first line must hold them"
+                yield f"--column names {heading}, which is not among the headings. {hint}"
                 continue
             if len(found) > 1:
                 yield f"two columns are named {heading}"
