@@ -4,6 +4,7 @@ botocore only finds credentials and signs. Its client would repeat a send by its
 """
 
 import asyncio
+import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -11,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
 from email.utils import formataddr, parseaddr
-from functools import cached_property
+from functools import cache
 from typing import Annotated, Any, Self
 
 import httpx
@@ -29,21 +30,24 @@ from activities.providers.contract import (
     LookupFailed,
     Message,
     Pace,
-    ProviderSettings,
     Report,
     Scope,
+    SettingsWithTemplates,
     Suppression,
     Webhook,
 )
 from activities.providers.http import HttpAdapter, NotSent, Response, by_status
-from activities.providers.shared import mail, sns
+from activities.providers.shared import mail, media_types, mime, sns
+from activities.providers.shared.body import Body, Encoding
 from activities.recipients.addresses import mailbox
 from activities.setting_types import BaseUrl, Duration, Plain, Rate, Secret, Secrets
-from onceward.content import Channel, EmailContent
+from onceward.content import Channel, EmailContent, ProviderTemplate
 from onceward.errors import InvalidRequest
 from onceward.record import EventKind, Outcome
 
 _DAILY_QUOTA_BACKOFF_SECONDS = 600
+_LONGEST_TEMPLATE_DATA = 262_144
+_LONGEST_HEADER = 996
 _THROTTLED = {"TooManyRequestsException", "ThrottlingException", "Throttling"}
 # Only their text tells whether these two are about the message or the account.
 _REFUSALS = {"BadRequestException", "MessageRejected"}
@@ -51,6 +55,7 @@ _MESSAGE_FAULT = re.compile(
     "Illegal address|Invalid email address|Invalid domain name|Missing (final|domain|local name)"
     "|(Local address|Domain) (contains|starts with|ends with)|Message length is more than"
 )
+_TEMPLATE_FAULT = re.compile(r"(the |email |invalid )*template", re.IGNORECASE)
 _ACCOUNT_FAULT = re.compile("Sending (is )?(paused|suspended)", re.IGNORECASE)
 # An IAM policy can allow one From address and deny another.
 _SENDER_FAULTS = {"MailFromDomainNotVerifiedException", "AccessDeniedException"}
@@ -64,9 +69,10 @@ _EVENTS = {
     "Reject": (EventKind.UNDELIVERED, "reject", ""),
     "Rendering Failure": (EventKind.UNDELIVERED, "failure", ""),
 }
+_CAUSES = ("bounceSubType", "reason", "errorMessage")
 
 
-class SesSettings(ProviderSettings):
+class SesSettings(SettingsWithTemplates):
     region: Annotated[Plain, Field(pattern=f"^{sns.REGION}$")]
     access_key_id: Plain | None = None
     secret_access_key: Secret | None = None
@@ -93,12 +99,27 @@ class SesSettings(ProviderSettings):
         return self
 
 
+class _Signer(SigV4Auth):
+    """Takes the body's digest, since botocore would need the whole body in one piece."""
+
+    def __init__(self, credentials: ReadOnlyCredentials, region: str, digest: str) -> None:
+        super().__init__(credentials, "ses", region)
+        self._digest = digest
+
+    def payload(self, request: AWSRequest) -> str:
+        return self._digest
+
+
 class Ses(HttpAdapter[SesSettings, EmailContent]):
     title = "Amazon SES"
     Settings = SesSettings
     verifies_with = "topic_arn"
     capabilities = Capabilities(
-        channel=Channel.EMAIL, options=mail.EVERY_OPTION, reference=True, events=True
+        channel=Channel.EMAIL,
+        options=mail.EVERY_OPTION,
+        max_attachment_bytes=30_000_000,  # 40 MB in base64
+        reference=True,
+        events=True,
     )
 
     def __init__(self, settings: SesSettings, webhook_url: str | None = None) -> None:
@@ -109,34 +130,57 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
         self._topic = sns.Topic(arn, self._fetch, pinned) if arn else None
         # The default chain blocks on files and the network, and a session is not thread-safe.
         self._chain_thread = ThreadPoolExecutor(1, "aws-credentials")
+        self._session = cache(Session)
 
     def check(self, message: Message[EmailContent]) -> None:
         mail.require_ascii_addresses(message, self.title)
-        headers = mail.extra_headers(message.content)
-        if len(headers) > 15:
+        mail.require_subject_from_template(message.content, self.title)
+        mail.require_tags_as_labels(message.content, self.title)
+        template = message.content.provider_template
+        if template and len(_template_data(template)) > _LONGEST_TEMPLATE_DATA:
             raise InvalidRequest(
-                "content.headers", "Amazon SES takes 15 at most, and unsubscribe_url counts as two"
+                "content.provider_template.variables",
+                f"Amazon SES takes {_LONGEST_TEMPLATE_DATA:,} characters of JSON at most",
             )
-        if not all(value.isascii() and value.isprintable() for value in headers.values()):
-            raise InvalidRequest("content.headers", "Amazon SES takes only printable ASCII")
-        for file in message.content.attachments:
-            if max(len(file.content_id or ""), len(mail.media_type(file))) > 78:
-                raise InvalidRequest(
-                    "content.attachments",
-                    "Amazon SES takes a content_id or content_type of 78 characters at most",
-                )
+        if problem := _beyond_the_fields(message.content):
+            if template:
+                raise problem
+            mime.require_ascii_labels(message.content)
 
     async def build(self, message: Message[EmailContent]) -> httpx.Request:
-        content = message.content
-        simple = mail.present(
+        content, body = message.content, Body(Encoding.BASE64)
+        fields = mail.present(
+            FromEmailAddress=_encoded([message.from_])[0],
+            Destination=mail.present(
+                ToAddresses=_encoded([message.to]),
+                CcAddresses=_encoded(content.cc),
+                BccAddresses=_encoded(content.bcc),
+            ),
+            EmailTags=mail.name_value_pairs(mail.tags_as_labels(content) | mail.labels(message)),
+            ConfigurationSetName=self.settings.configuration_set,
+        )
+        if _beyond_the_fields(content):
+            raw = Body(Encoding.BASE64_LINES)
+            raw.around(await mime.render(message, raw))
+            fields["Content"] = {"Raw": {"Data": body.stand_in(raw)}}
+        else:
+            fields |= mail.present(
+                ReplyToAddresses=_encoded([content.reply_to]),
+                Content=await self._content_in_fields(content, body),
+            )
+        body.around(json.dumps(fields).encode())
+        return await self._signed_request("POST", "/outbound-emails", body)
+
+    async def _content_in_fields(self, content: EmailContent, body: Body) -> dict[str, Any]:
+        parts = mail.present(
             Subject=_text(content.subject),
             Body=mail.present(Text=_text(content.text), Html=_text(content.html)),
             Headers=mail.name_value_pairs(mail.extra_headers(content)),
             Attachments=[
                 mail.present(
-                    RawContent=file.content,
+                    RawContent=body.stand_in(file),
                     FileName=file.filename,
-                    ContentType=mail.media_type(file),
+                    ContentType=await media_types.with_charset(file),
                     ContentDisposition="INLINE" if file.content_id else "ATTACHMENT",
                     ContentId=file.content_id,
                     ContentTransferEncoding="BASE64",
@@ -144,19 +188,11 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
                 for file in content.attachments
             ],
         )
-        body = mail.present(
-            FromEmailAddress=_encoded([message.from_])[0],
-            Destination=mail.present(
-                ToAddresses=_encoded([message.to]),
-                CcAddresses=_encoded(content.cc),
-                BccAddresses=_encoded(content.bcc),
-            ),
-            ReplyToAddresses=_encoded([content.reply_to]),
-            Content={"Simple": simple},
-            EmailTags=mail.name_value_pairs(mail.labels(message)),
-            ConfigurationSetName=self.settings.configuration_set,
-        )
-        return await self._signed_request("POST", "/outbound-emails", json.dumps(body).encode())
+        if template := content.provider_template:
+            name = self.settings.templates[template.name]
+            parts["TemplateArn" if name.startswith("arn:") else "TemplateName"] = name
+            parts["TemplateData"] = _template_data(template)
+        return {"Template" if template else "Simple": parts}
 
     def judge(self, response: Response, message: Message[EmailContent]) -> Answer:
         message_id = response.data.get("MessageId")
@@ -173,6 +209,10 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
             return replace(usual, outcome=Outcome.RATE_LIMITED, backoff=backoff)
         if name in _SENDER_FAULTS or "not verified" in usual.detail:
             return replace(usual, outcome=Outcome.ACCOUNT_FAULT, scope=Scope.SENDER)
+        # A missing configuration set has the same name.
+        about_template = message.content.provider_template and _TEMPLATE_FAULT.match(usual.detail)
+        if about_template and name in (*_REFUSALS, "NotFoundException"):
+            return replace(usual, outcome=Outcome.REJECTED, recognised=True)
         # AWS answers 400 for much that is not the message's fault.
         if name not in _REFUSALS or _ACCOUNT_FAULT.search(usual.detail):
             return replace(usual, outcome=Outcome.ACCOUNT_FAULT)
@@ -256,7 +296,7 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
             provider_ids=[sent["messageId"]],
             recipient=parseaddr(address)[1] if address else None,
             occurred_at=mail.moment(details.get("timestamp") or sent.get("timestamp")),
-            detail=diagnostic or details.get("bounceSubType") or details.get("reason") or "",
+            detail=diagnostic or next(filter(None, map(details.get, _CAUSES)), ""),
             suppress=suppress,
         )
 
@@ -279,11 +319,17 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
     async def _fetch(self, url: str) -> Response:
         return await self.fetch(httpx.Request("GET", url))
 
-    async def _signed_request(self, method: str, path: str, body: bytes = b"") -> httpx.Request:
-        url = f"{self._url}/v2/email{path}"
-        request = AWSRequest(method, url, {"content-type": "application/json"}, body)
-        SigV4Auth(await self._credentials(), "ses", self.settings.region).add_auth(request)
-        return httpx.Request(method, url, headers=request.headers.items(), content=body)
+    async def _signed_request(
+        self, method: str, path: str, body: Body | None = None
+    ) -> httpx.Request:
+        url, digest = f"{self._url}/v2/email{path}", hashlib.sha256()
+        body = body or Body(Encoding.RAW)
+        async for piece in body:
+            digest.update(piece)
+        request = AWSRequest(method, url, {"content-type": "application/json"})
+        signer = _Signer(await self._credentials(), self.settings.region, digest.hexdigest())
+        signer.add_auth(request)
+        return httpx.Request(method, url, **body.for_request(dict(request.headers.items())))
 
     async def _credentials(self) -> ReadOnlyCredentials:
         settings = self.settings
@@ -299,17 +345,36 @@ class Ses(HttpAdapter[SesSettings, EmailContent]):
             raise NotSent(Answer(Outcome.ACCOUNT_FAULT, "no_credentials", why)) from None
 
     def _from_default_chain(self) -> ReadOnlyCredentials:
-        if not (credentials := self._session.get_credentials()):
+        if not (credentials := self._session().get_credentials()):
             raise NoCredentialsError
         return credentials.get_frozen_credentials()  # renews a role's, shortly before they expire
 
-    @cached_property
-    def _session(self) -> Session:
-        return Session()
+
+def _beyond_the_fields(content: EmailContent) -> InvalidRequest | None:
+    """What the API's own fields cannot hold. Such a mail goes as MIME, unless it is a template."""
+    takes, headers = "beside a template, Amazon SES takes", mail.extra_headers(content)
+    if len(headers) > 15:
+        problem = f"{takes} 15 at most, and unsubscribe_url counts as two"
+        return InvalidRequest("content.headers", problem)
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()) or len(name + value) > _LONGEST_HEADER:
+            problem = f"{takes} {_LONGEST_HEADER} printable ASCII characters, with the name"
+            return InvalidRequest(f"content.headers.{name}", problem)
+    for file in content.attachments:
+        if media_types.lacks_charset(media_type := media_types.guessed(file)):
+            media_type += media_types.UTF_8
+        if max(len(file.content_id or ""), len(media_type)) > 78:
+            problem = f"{takes} a content_id or content_type of 78 characters at most"
+            return InvalidRequest("content.attachments", problem)
+    return None
 
 
 def _text(text: str | None) -> dict[str, str] | None:
     return {"Data": text, "Charset": "UTF-8"} if text else None
+
+
+def _template_data(template: ProviderTemplate) -> str:
+    return json.dumps(template.variables, ensure_ascii=False)
 
 
 def _encoded(addresses: Iterable[str | None]) -> list[str]:

@@ -7,14 +7,14 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from activities.admission.admit import series
+from activities.admission.key_use import series
 from activities.context import Context, this_run_id, this_workflow_id
 from activities.holds import hold_ids
-from activities.providers.contract import Suppression
 from activities.sending.bulkhead import Bulkhead
 from activities.sending.consent import Consent, ConsentReader
 from activities.sending.loading import Sendable
 from activities.sending.options import ProviderOption, pause_among
+from activities.sending.staging import stage
 from activities.store import claim_script as answers
 from activities.store.calls import Claim
 from activities.store.claim_script import ClaimAnswer, ClaimRequest
@@ -49,11 +49,12 @@ class Claimer:
         self._bulkheads: defaultdict[str, Bulkhead] = defaultdict(Bulkhead)
 
     async def peek(self, sendable: Sendable) -> facts.CheckResult:
-        consent = await self._consent.read(sendable)
+        staged = stage(sendable)
+        sendable, consent = staged.sendable, await self._consent.read(staged)
         if consent.voids_permit:
             return facts.PermitVoid()
         answer = await self._ask(sendable, consent, sendable.options, {}, peek=True)
-        return _no_call(answer) if isinstance(answer, answers.Refusal) else facts.Clear()
+        return _no_call(answer, consent) if isinstance(answer, answers.Refusal) else facts.Clear()
 
     @asynccontextmanager
     async def claim(
@@ -63,7 +64,8 @@ class Claimer:
 
         The granted option's slot is held until the block ends.
         """
-        loop = asyncio.get_running_loop()
+        staged = stage(sendable)
+        sendable, loop = staged.sendable, asyncio.get_running_loop()
         wait_until = loop.time() + LONGEST_WAIT_SECONDS
         by_provider = {option.provider: option for option in sendable.options}
         entered: list[ProviderOption] = []
@@ -71,7 +73,7 @@ class Claimer:
         rate_token_for = None
         try:
             while True:
-                consent = await self._consent.read(sendable)  # again after each wait
+                consent = await self._consent.read(staged)  # again after each wait
                 if consent.voids_permit:
                     yield facts.PermitVoid()
                     return
@@ -109,7 +111,7 @@ class Claimer:
                 yield facts.Declined()
             else:
                 assert isinstance(answer, answers.Refusal)
-                yield _no_call(answer)
+                yield _no_call(answer, consent)
         finally:
             self._leave_all_but(entered, None)
 
@@ -141,7 +143,7 @@ class Claimer:
         while True:
             request = self._request(sendable, with_slot, pings)
             request.peek, request.may_wait, request.rate_token_for = peek, may_wait, rate_token_for
-            request.suppressed, request.left_out = consent.refusal, consent.left_out or None
+            request.suppressed, request.left_out = bool(consent.refusal), consent.left_out or None
             answer = await self._context.store.calls.claim(request)
             if not isinstance(answer, answers.Ping):
                 return answer
@@ -153,6 +155,9 @@ class Claimer:
     ) -> ClaimRequest:
         spec, request, options = sendable.spec, sendable.request, sendable.options
         hashes = sendable.config.address_hashes(request.channel, request.to)
+        to_hash = hashes[0]
+        if (to := options[0].message.to) != request.to:  # redirected
+            to_hash = sendable.config.address_hashes(request.channel, to)[0]
         paused = self._context.paused
         pauses = [hold_ids.pause("source", request.source)]
         pauses += [hold_ids.pause("batch", request.batch)] if request.batch else []
@@ -169,12 +174,12 @@ class Claimer:
             started_at=milliseconds(spec.started_at),
             keep_until=milliseconds(spec.keep_until),
             rank=request.priority.rank,
-            primary=hashes[0] if has_copies else None,
+            primary=to_hash if has_copies else None,
             series=series(request, hashes),
             pause=pause_among(pauses, paused),
             options=[
                 option.for_claim(
-                    hashes[0],
+                    to_hash,
                     paused,
                     busy=option not in with_slot,
                     answers_ping=pings.get(option.provider),
@@ -212,7 +217,7 @@ def _holds_of(option: ProviderOption) -> list[str]:
     return [*option.breakers.values(), option.slot_hold, pause]
 
 
-def _no_call(answer: answers.Refusal) -> facts.NoCall:
+def _no_call(answer: answers.Refusal, consent: Consent) -> facts.NoCall:
     match answer:
         case answers.Held():
             return facts.Blocked(code=answer.code, reason=answer.reason, listed=True)
@@ -224,5 +229,5 @@ def _no_call(answer: answers.Refusal) -> facts.NoCall:
         case answers.Superseded():
             return facts.Superseded(by=answer.by)
         case answers.Suppressed():
-            unwanted = answer.why.startswith((Suppression.UNSUBSCRIBE, Suppression.COMPLAINT))
-            return facts.Suppressed(why=answer.why, unwanted=unwanted)
+            assert consent.refusal
+            return consent.refusal

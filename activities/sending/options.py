@@ -1,18 +1,27 @@
 """The providers through which one message could go out."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
+from activities.admission.from_address import is_same_address
 from activities.admission.prepare import Prepared
 from activities.holds import hold_ids
 from activities.lookups.controls import account_of
 from activities.lookups.text_match import same_text_group
 from activities.providers.contract import Adapter, Message, Scope
+from activities.providers.shared.body import Encoding, size_of
+from activities.recipients.addresses import mailbox
 from activities.sending.rates import rate_buckets
 from activities.settings.loaded import LoadedSettings
 from activities.store.claim_script import Block, Option
+from onceward.attachment import MAX_ATTACHMENT_BYTES
+from onceward.content import Channel, EmailContent, SmsContent
 from workflows.lifecycle.facts import HoldCode
 from workflows.lifecycle.steps import CallSpec
+
+_MIB = 1024 * 1024
+_SECONDS_PER_MIB = 4  # about 3 Mbit/s in base64
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,13 +68,15 @@ def options_for(prepared: Prepared, spec: CallSpec, config: LoadedSettings) -> l
     """In failover order, except that a provider which has just failed this message goes last."""
     pinned = spec.permit and spec.permit.provider
     providers = [name for name in prepared.from_by_provider if pinned in (None, name)]
-    options = []
+    sender, options = _sender_in_holds(prepared, config), []
     for name in sorted(providers, key=spec.failed_at.count):
         adapter = config.adapters[name]
         alone = adapter.capabilities.routes_fail_alone
         message = prepared.message(
             name, spec.reference, spec.attempt, spec.started_at, spec.deadline
         )
+        if seconds := _upload_seconds(message):
+            adapter = adapter.with_timeout(adapter.settings.timeout + seconds)
         route = adapter.route(message)
         by_text = adapter.capabilities.lookup == "text"
         options.append(
@@ -73,12 +84,33 @@ def options_for(prepared: Prepared, spec: CallSpec, config: LoadedSettings) -> l
                 name,
                 adapter,
                 message,
-                hold_ids.breakers(name, prepared.sender, route, routes_fail_alone=alone),
+                hold_ids.breakers(name, sender, route, routes_fail_alone=alone),
                 hold_ids.slots(name, message.priority, route if alone else ""),
                 same_text_group(config, name, message) if by_text else None,
             )
         )
     return options
+
+
+def _upload_seconds(message: Message[Any]) -> int:
+    """The time that a call is given for its files. A file that is not read yet may be any size."""
+    files = message.content.attachments if isinstance(message.content, EmailContent) else []
+    size = sum(size_of(one, Encoding.RAW) if one.content else MAX_ATTACHMENT_BYTES for one in files)
+    return min(size, MAX_ATTACHMENT_BYTES) // _MIB * _SECONDS_PER_MIB
+
+
+def _sender_in_holds(prepared: Prepared, config: LoadedSettings) -> str:
+    """A provider may refuse just one From address or template, so each has its own breakers."""
+    content, parts = prepared.request.content, [prepared.sender]
+    address = content.from_address if isinstance(content, EmailContent) else None
+    if address and not is_same_address(address, config.settings.senders[prepared.sender].from_):
+        # A helpdesk puts a ticket's number after a plus, which would make a breaker for each mail.
+        email = re.sub(r'\+[^@"]*', "", mailbox(address).email)
+        # A hold's id is stored plain, and the address may be a person's.
+        parts += [email.rpartition("@")[2], config.address_hashes(Channel.EMAIL, email)[0][-8:]]
+    if isinstance(content, EmailContent | SmsContent) and content.provider_template:
+        parts += ["template", content.provider_template.name]
+    return "/".join(parts)
 
 
 def pause_among(holds: list[str], paused: frozenset[str]) -> Block | None:

@@ -17,11 +17,13 @@ from activities.sending.claimer import Granted
 from activities.sending.doubt_policy import with_doubt_policy
 from activities.sending.loading import Sendable
 from activities.sending.options import ProviderOption
+from activities.settings.staging import redirection_in
 from activities.store.calls import CallOutcome, CallResult, Claim, ScheduledPoll
 from activities.store.client import milliseconds
 from onceward.record import Attempt, Outcome
 from workflows.lifecycle.facts import Blame, Called, NewSuppression
 
+_EVENTS_TOLD = 10
 log = structlog.get_logger()
 
 
@@ -47,7 +49,7 @@ async def record(context: Context, sendable: Sendable, granted: Granted, answer:
         # With another provider to go to, it need not keep this one's wait.
         wait=None if sendable.options[1:] else max(answer.wait or 0, answer.backoff or 0) or None,
     )
-    if answer.suppress:
+    if answer.suppress and not redirection_in(granted.left_out):  # or it is about the redirect
         called.suppression = NewSuppression(
             reason=answer.suppress, provider=option.provider, at=granted.at
         )
@@ -60,6 +62,8 @@ async def record(context: Context, sendable: Sendable, granted: Granted, answer:
         called.blame = await context.store.calls.record_outcome(outcome) or called.blame
         if called.wait and called.blame is Blame.SHARED and answer.outcome is Outcome.RATE_LIMITED:
             called.wait = answer.backoff  # Redis keeps the stated wait
+        if attempt.maybe_sent and answer.outcome is not Outcome.ACCEPTED:
+            called.events = (await context.store.events.events_of(spec.reference))[:_EVENTS_TOLD]
         if answer.report:
             await store_findings(
                 context, sendable.config, option.provider, [answer.report], spec.reference

@@ -35,6 +35,7 @@ from activities.setting_types import (
 from activities.settings.attachments import AttachmentSettings
 from activities.settings.gateway import GatewaySettings
 from activities.settings.sources import SourceSettings
+from activities.settings.staging import StagingSettings
 from activities.store.client import check_url
 from onceward.codec import decode_key
 from onceward.content import Channel
@@ -78,11 +79,15 @@ class DatabaseSettings(Section):
 class EncryptionSettings(Section):
     enabled: bool = True
     keys: dict[Name, Annotated[Secret, AfterValidator(_is_key)]] = {}
+    require: bool = False
+    """Refuse a notification whose start was not encrypted."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.keys and not self.enabled:
             raise ValueError("has keys and also `enabled = false`; remove one")
+        if self.require and not self.keys:
+            raise ValueError("has `require = true`, which needs `keys`")
         return self
 
     def revealed(self) -> dict[str, str]:
@@ -175,6 +180,7 @@ class Settings(Section):
     attachments: AttachmentSettings = AttachmentSettings()
     quiet_hours: QuietHours | None = None
     recipient_cap: RecipientCap | None = None
+    staging: StagingSettings | None = None
 
     @field_validator("priorities", mode="before")
     @classmethod

@@ -1,4 +1,8 @@
-"""What a service imports to send notifications through Onceward."""
+"""What a service imports to send notifications through Onceward.
+
+The names here, and the modules that the docs name, are the public interface. The other modules
+are shared with the workers or private, and can change in any release.
+"""
 
 from onceward.blocking import BlockingClient
 from onceward.bulk import Interrupted, Result, Summary, Verdict
@@ -14,12 +18,24 @@ from onceward.content import (
     TemplateContent,
     WebhookContent,
 )
-from onceward.errors import InvalidRequest, KeyConflict, NoAnswer, NotFound, OncewardError
-from onceward.record import Decision, Record, State
+from onceward.errors import (
+    BadSetup,
+    InvalidRequest,
+    KeyConflict,
+    MissingKey,
+    NoAnswer,
+    NotFound,
+    OncewardError,
+    Unavailable,
+    Undecryptable,
+)
+from onceward.record import Answer, Decision, Record, State
 from onceward.request import Fallback, Priority, Request
 
 __all__ = [
+    "Answer",
     "Attachment",
+    "BadSetup",
     "BlockingClient",
     "Channel",
     "ChatContent",
@@ -31,6 +47,7 @@ __all__ = [
     "Interrupted",
     "InvalidRequest",
     "KeyConflict",
+    "MissingKey",
     "NoAnswer",
     "NotFound",
     "OncewardError",
@@ -44,6 +61,8 @@ __all__ = [
     "Submission",
     "Summary",
     "TemplateContent",
+    "Unavailable",
+    "Undecryptable",
     "Verdict",
     "WebhookContent",
 ]

@@ -2,7 +2,7 @@
 
 import json
 from base64 import b64decode
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
@@ -14,7 +14,7 @@ from onceward.codec import Codec
 from onceward.content import TemplateContent, read_content
 from onceward.request import Request
 
-_FIRST_PAGE = 6
+FIRST_PAGE = 6
 
 
 def open_request(payload: Payload, codec: Codec) -> Request:
@@ -40,16 +40,28 @@ async def request_as_sent(handle: WorkflowHandle[Any, Any], codec: Codec) -> Req
     return request
 
 
-async def reply_payloads(handle: WorkflowHandle[Any, Any]) -> AsyncIterator[Payload]:
-    async for event in handle.fetch_history_events():
-        signal = event.workflow_execution_signaled_event_attributes
-        if signal.signal_name == "evidence" and len(signal.input.payloads) == 2:
-            yield signal.input.payloads[1]
+async def admission(
+    handle: WorkflowHandle[Any, Any], *, wait: bool = False
+) -> dict[str, Any] | None:
+    """What `admit` settled. With `wait`, None means that the run has ended without that."""
+    async for event in handle.fetch_history_events(wait_new_event=wait):
+        if admitted := admission_in(event):
+            return admitted
+    return None
+
+
+async def reply_payloads(handle: WorkflowHandle[Any, Any]) -> list[Payload]:
+    return [
+        signal.input.payloads[1]
+        async for event in handle.fetch_history_events()
+        if (signal := event.workflow_execution_signaled_event_attributes).signal_name == "evidence"
+        and len(signal.input.payloads) == 2
+    ]
 
 
 async def _events(handle: WorkflowHandle[Any, Any]) -> AsyncGenerator[HistoryEvent]:
     """The first page is short, as it nearly always holds both the request and its admission."""
-    first = handle.fetch_history_events(page_size=_FIRST_PAGE)
+    first = handle.fetch_history_events(page_size=FIRST_PAGE)
     await first.fetch_next_page()
     for event in first.current_page or ():
         yield event

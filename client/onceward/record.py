@@ -65,10 +65,10 @@ class Permit(BaseModel):
 
 
 class LeftOut(BaseModel):
-    """A copy that was not sent, because its address is suppressed."""
+    """An address that a call did not go to, because of the suppression list or `[staging]`."""
 
     field: str
-    """`cc` or `bcc`."""
+    """`cc` or `bcc`, or `to` if the call was redirected."""
     index: int
     """Its place in that list, from 0, once repeated addresses are dropped."""
     address: str
@@ -225,3 +225,10 @@ class Record(BaseModel):
         """That provider's id for it."""
         known: list[Attempt | Event] = [*reversed(self.attempts), *self.events]
         return next((one.provider_id for one in known if one.provider_id), None)
+
+
+class Answer(Record):
+    """What `Client.send` returns: the record, and what the call did."""
+
+    repeated: bool = False
+    """The key was used before, so nothing new was sent, and this is the first use's record."""

@@ -40,7 +40,7 @@ async def test_a_plain_temporal_client_sends_once_and_reads_one_record(world):
     await eventually(lambda: world.count(query))
 
 
-async def test_each_of_the_twelve_providers_sends_through_a_workflow(world):
+async def test_each_provider_sends_through_a_workflow(world):
     await world.start({kind: kind for kind in BUILT_IN})
     requests = [world.request(kind) for kind in sorted(BUILT_IN, reverse=True)]
     records = await asyncio.gather(*map(world.client.send, requests))
@@ -53,7 +53,9 @@ async def test_the_blocking_client_works_without_an_event_loop(world):
     request = world.request("texts", priority="critical", to="+1 (202) 555-0123")
 
     def send():
-        with BlockingClient(**world.temporal.options) as client:
+        with BlockingClient(
+            keys=world.tables["encryption"]["keys"], **world.temporal.options
+        ) as client:
             return client.send(request), client.abandon(id_of(request), by="me")
 
     record, decision = await asyncio.to_thread(send)

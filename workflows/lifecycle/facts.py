@@ -8,7 +8,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field, field_serializer
 
 from onceward.record import Attempt, Decision, Event, Lookup, Original, Outcome, Permit, Reply
-from workflows.lifecycle.plan import LIFECYCLE_VERSION, DoubtPolicy, Plan
+from workflows.lifecycle.plan import LIFECYCLE_VERSION, DoubtPolicy, FileMark, Plan
 
 Park = Literal["require_approval", "recipient_cap"]
 _LOST = "dispatch_lost"
@@ -31,6 +31,7 @@ class HoldCode(StrEnum):
     REDIS = "redis"
     DATABASE = "database"
     TEMPORAL = "temporal"
+    FILE_STORE = "file_store"
     WORKER_ERROR = "worker_error"
 
 
@@ -87,6 +88,10 @@ class Admitted(Stamped):
     lost_task_at: datetime | None = None
     """When a first workflow task began that was lost, and may have made the first call."""
 
+    def held(self, blocked: Blocked) -> "Admitted":
+        """Without the rendering, or the history would gain a copy of it with every try."""
+        return Admitted(plan=self.plan, blocked=blocked, lost_task_at=self.lost_task_at)
+
 
 class Invalid(BaseModel):
     """The workflow fails with this error."""
@@ -118,6 +123,8 @@ class Called(Stamped):
     """A wait that the workflow must keep itself."""
     blame: Blame | None = None
     suppression: NewSuppression | None = None
+    events: list[Event] = []
+    """Those that beat an unclear answer. Their signals wait until this workflow task ends."""
     is_last_word: bool = False
     """The provider took it, and has no way to tell us more."""
     gated: bool = Field(False, exclude=True)
@@ -189,9 +196,25 @@ class TooLate(BaseModel):
 
 class Suppressed(BaseModel):
     fact: Literal["suppressed"] = "suppressed"
+    code: Literal["suppressed", "staging"] = "suppressed"
     why: str
     unwanted: bool = False
     """The person does not want the message itself, so it must not follow on another channel."""
+
+
+class FilesHashed(BaseModel):
+    """No call was made, so that the history has each file's digest before one is."""
+
+    fact: Literal["files_hashed"] = "files_hashed"
+    files: list[FileMark]
+
+
+class FileFailed(BaseModel):
+    """An attachment is gone, or is no longer the file that was admitted."""
+
+    fact: Literal["file_failed"] = "file_failed"
+    code: str
+    problem: str
 
 
 class Withdrawn(BaseModel):
@@ -255,6 +278,7 @@ NoCall = (
     | TooLate
     | PermitVoid
     | Suppressed
+    | FileFailed
     | Superseded
     | EvidenceArrived
     | Withdrawn
@@ -263,7 +287,7 @@ NoCall = (
 
 AdmitResult = Admitted | Invalid | Blocked
 CheckResult = Clear | NoCall
-CallResult = Called | NotCalled | NeedsMoreTime | NoCall
+CallResult = Called | NotCalled | NeedsMoreTime | FilesHashed | NoCall
 FirstCallResult = CallResult | Declined | DispatchLost
 CloseResult = Closed | Blocked
 ChoreResult = Done | NoFallback | Blocked

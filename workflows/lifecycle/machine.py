@@ -163,6 +163,7 @@ class Lifecycle:
             "is_resend": permits.is_for_one_call(run),
             "probe_after": permits.may_probe_after(run),
             "left_out": next((one.left_out for one in record.attempts[::-1] if one.maybe_sent), []),
+            "files": plan.files,
         }
 
     def _tried(self, result: facts.Result, now: datetime) -> None:
@@ -183,6 +184,8 @@ class Lifecycle:
                 outcomes.count_try(run, now)
             case facts.NeedsMoreTime():
                 run.sending.call_timeout = result.call_timeout
+            case facts.FilesHashed() if run.plan:
+                run.plan.files = result.files
             case facts.PermitVoid():
                 permits.begin_doubt(run, now)
             case facts.Clear():
@@ -195,7 +198,9 @@ class Lifecycle:
                 timers.let_time_pass(run, max(now, result.at))
             case facts.Suppressed():
                 run.fallback.available &= not result.unwanted
-                outcomes.refuse(run, "suppressed", f"suppressed: {result.why}", now)
+                outcomes.refuse(run, result.code, f"{result.code}: {result.why}", now)
+            case facts.FileFailed():
+                outcomes.refuse(run, result.code, result.problem, now)
             case facts.Superseded():
                 deferred.append(result)
             case facts.EvidenceArrived():

@@ -41,11 +41,13 @@ class Promises(RuleBasedStateMachine):
         track_for=st.sampled_from([0, 3600]),
         fallback_after=st.sampled_from([None, None, 40]),
         policy=POLICIES,
+        first_task=st.sampled_from([None, "calls", "was lost"]),
     )
-    def start(self, lifetime, delay, park, track_for, fallback_after, policy):
+    def start(self, lifetime, delay, park, track_for, fallback_after, policy, first_task):
         self.deadline = START + timedelta(seconds=lifetime)
         self.story = Story(
             park,
+            None if park or delay else first_task,
             deadline=self.deadline,
             send_at=delay and START + timedelta(seconds=delay),
             track_for=track_for,
@@ -80,7 +82,9 @@ class Promises(RuleBasedStateMachine):
             assert not self.must_never_send
             assert self.story.now >= (self.record.send_at or START)
             self.check_permit(step.permit)
-        if isinstance(step, steps.StartFallback) and self.record.state not in TAKEN:
+        if isinstance(step, steps.StartFallback) and self.record.events:
+            assert not step.permit
+        elif isinstance(step, steps.StartFallback) and self.record.state not in TAKEN:
             assert self.record.state not in COULD_SEND
             self.check_permit(step.permit)
             assert not (step.permit and step.permit.provider)
@@ -120,6 +124,8 @@ class Promises(RuleBasedStateMachine):
                 self.time_passes(turn)
             elif isinstance(self.step, steps.Dispatch) and turn == "worker lost":
                 self.end_step(facts.DispatchLost())
+            elif isinstance(self.step, steps.FirstCall) and turn == "redis":
+                self.end_step(facts.Declined())
             elif isinstance(self.step, steps.Recover) and turn == "breaker":
                 self.end_step(facts.NotCalled())
             elif isinstance(self.step, steps.Recover):
@@ -135,6 +141,7 @@ class Promises(RuleBasedStateMachine):
 
     def recovery_ends(self, turn, blame):
         if turn in NOTHING_SENT or turn == "worker lost":  # the recovery itself fails
+            self.story.now += self.story.life.time_for_a_dispatch
             self.may_have_arrived_at, self.last_outcome_in_doubt = self.story.now, "unknown"
             self.approved_since = self.absent_since = False
             self.end_step(REDIS_DOWN)

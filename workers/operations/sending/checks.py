@@ -15,6 +15,7 @@ from activities.admission.prepare import (
     rendered,
 )
 from activities.admission.templates import Templates
+from activities.attachments.checks import allowed_files
 from activities.recipients.addresses import mailbox, phone_number
 from activities.settings.file import find_settings, load_settings, require_settings
 from activities.settings.loaded import BadSettings, LoadedSettings
@@ -25,7 +26,7 @@ from onceward.bulk import as_json
 
 # Only the workers' settings say whether a purpose has a topic, so a template may use the link.
 _UNKNOWN_LINK = Link(f"https://gateway.example{PATH}/{'0' * 64}")
-_WORKERS_SECTIONS = ("gateway", "providers", "purposes", "senders", "templates")
+_WORKERS_SECTIONS = ("attachments", "gateway", "providers", "purposes", "senders", "templates")
 _SECRET_NOT_AT_HAND = re.compile(r"[^\n]+: (the environment variable \S+ is not set|cannot read )")
 
 
@@ -67,6 +68,7 @@ class RequestChecker:
         check_horizon(request, self._now)
         if self._config:
             prepared = check_whole(request, self._config).with_link_headers()
+            allowed_files(prepared, self._config)
             from_ = next(iter(prepared.from_by_provider.values()))
             checked = CheckedRequest(prepared.request, prepared.sender, from_)
         else:
