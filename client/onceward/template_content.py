@@ -2,15 +2,11 @@
 
 import math
 import re
-from collections.abc import Mapping
-from datetime import date
-from decimal import Decimal
 from typing import Annotated, Any
-from uuid import UUID
 
 from pydantic import ConfigDict, Field, field_validator
 
-from onceward.fields import MAX_NESTING, Json, Strict
+from onceward.fields import Json, Strict
 
 _NAME = "[A-Za-z0-9][A-Za-z0-9_-]{0,99}"
 _LOCALE = re.compile(
@@ -18,7 +14,6 @@ _LOCALE = re.compile(
     r"(\.[A-Za-z0-9_-]{1,20})?(@(?P<modifier>[A-Za-z]{1,20}))?"  # as in en_US.UTF-8 or sr_RS@latin
 )
 _SCRIPTS = {"latin": "Latn", "cyrillic": "Cyrl"}
-_MOST_DIGITS = 100
 
 
 class TemplateContent(Strict):
@@ -50,24 +45,15 @@ class TemplateContent(Strict):
         language, *others = re.split("[_-]", found["tag"])
         return "-".join(filter(None, [language, _SCRIPTS.get(found["modifier"]), *others]))
 
-    @field_validator("variables", mode="before")
+    @field_validator("variables")
     @classmethod
-    def _as_json(cls, variables: Any) -> Any:
-        return _json_value(variables)
+    def _has_finite_numbers(cls, variables: dict[str, Any]) -> dict[str, Any]:
+        if not _is_finite(variables):  # JSON would carry it as null
+            raise ValueError("holds a number that is infinite or NaN")
+        return variables
 
 
-def _json_value(value: Any, depth: int = 0) -> Any:
-    """A `Decimal`, `date`, `datetime` or `UUID` becomes text, which keeps every digit."""
-    if isinstance(value, str) or depth > MAX_NESTING:  # `Json` refuses what is nested deeper
-        return value
-    if isinstance(value, Mapping):
-        return {name: _json_value(item, depth + 1) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_json_value(item, depth + 1) for item in value]
-    if isinstance(value, float | Decimal) and not math.isfinite(value):
-        raise ValueError("holds a number that is infinite or NaN")
-    if isinstance(value, Decimal):
-        return f"{value:f}" if abs(value.adjusted()) < _MOST_DIGITS else str(value)
-    if isinstance(value, date):
-        return value.isoformat()
-    return str(value) if isinstance(value, UUID) else value
+def _is_finite(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, float) or math.isfinite(value)
