@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, cast
-from zoneinfo import ZoneInfo
 
 from activities.admission.fallback_request import fallback_of
 from activities.admission.from_address import choose_sender
@@ -12,6 +11,7 @@ from activities.admission.templates import Templates
 from activities.database.data_key import DataKey
 from activities.providers.contract import Message, SettingsWithTemplates
 from activities.recipients.addresses import mailbox
+from activities.recipients.zones import time_zone
 from activities.settings.loaded import LoadedSettings
 from activities.unsubscribe.links import Link, link_for, with_headers, with_variable
 from onceward.content import Content, EmailContent, ProviderTemplate, TemplateContent
@@ -158,10 +158,7 @@ def check_whole(
 
 def check_zone(request: Request) -> None:
     if request.timezone:
-        try:
-            ZoneInfo(request.timezone)
-        except (KeyError, ValueError, OSError):
-            raise InvalidRequest("timezone", "is not an IANA zone, such as Europe/Paris") from None
+        normalised("timezone", time_zone, request.timezone)
 
 
 def check_horizon(request: Request, started_at: datetime) -> None:

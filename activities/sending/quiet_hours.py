@@ -1,8 +1,8 @@
 """When a recipient should be left in peace."""
 
 from datetime import UTC, datetime, timedelta
-from zoneinfo import ZoneInfo
 
+from activities.recipients.zones import time_zone
 from activities.settings.model import QuietHours
 from onceward.request import Priority, Request
 
@@ -11,7 +11,7 @@ def quiet_until(hours: QuietHours | None, request: Request, now: datetime) -> da
     """The end of the quiet hours that hold this request now, if any do."""
     if not hours or request.priority is Priority.CRITICAL or request.channel not in hours.channels:
         return None
-    local = now.astimezone(ZoneInfo(request.timezone) if request.timezone else hours.timezone)
+    local = now.astimezone(time_zone(request.timezone) if request.timezone else hours.timezone)
     started, ended = local.time() >= hours.start, local.time() >= hours.end
     if not ((started and not ended) if hours.start <= hours.end else (started or not ended)):
         return None

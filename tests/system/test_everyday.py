@@ -106,7 +106,7 @@ async def test_quiet_hours_delay_all_but_codes_in_the_recipients_own_zone(world)
     world.tables["quiet_hours"] = {"start": start, "end": end, "timezone": "UTC"}
     await world.start()
     await world.submit(asleep := world.request(priority="bulk"))
-    for awake in (world.request(priority="critical"), world.request(timezone="Asia/Tokyo")):
+    for awake in (world.request(priority="critical"), world.request(timezone="asia/tokyo")):
         assert (await world.client.send(awake)).state == "accepted"
     assert (await world.reaches(asleep, "scheduled")).code == "quiet_hours"
     assert world.calls(asleep) == []
