@@ -86,7 +86,8 @@ class Callers:
                         _, reply = await smtp.sendmail("a@shop.example", _fields(key)["to"], mail)
                         assert "stored" in reply, reply
                     except aiosmtplib.SMTPDataError as error:
-                        assert error.code == 451, error
+                        if error.code != 451:
+                            raise
                         left.append(key)
 
         await asyncio.gather(*(send_some() for _ in keys[:AT_ONCE]))
@@ -148,6 +149,7 @@ async def _compare(ways: dict[str, Way], count: int, rounds: int, gateway: psuti
             f", {rate / statistics.harmonic_mean(rates[BARE]):.0%} of bare" if BARE in ways else ""
         )
         print(
-            f"  {name}: {rate:.1f} a second{share} (rounds from {min(each):.1f} to {max(each):.1f}),"
+            f"  {name}: {rate:.1f} a second{share}"
+            f" (rounds from {min(each):.1f} to {max(each):.1f}),"
             f" {1000 * cpu[name] / count / rounds:.2f} ms of the gateway's CPU each"
         )

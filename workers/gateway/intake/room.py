@@ -17,7 +17,7 @@ SMALL_BYTES = 64 * 1024
 BODY_SECONDS = 60
 """For a body to arrive, not counting its wait for a place."""
 WAIT_SECONDS = 30
-_MEDIUM_BYTES = 2 * 1024 * 1024
+MEDIUM_BYTES = 2 * 1024 * 1024
 _MEDIUM_PLACES = 32
 _LARGE_PLACES = 2
 
@@ -37,7 +37,7 @@ class Room:
             place.leave()
 
     def places_for(self, size: int) -> asyncio.Semaphore:
-        return self._large if size > _MEDIUM_BYTES else self._medium
+        return self._large if size > MEDIUM_BYTES else self._medium
 
 
 class Place:

@@ -2,6 +2,7 @@
 
 import asyncio
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 from activities.attachments.uploads import LARGEST_INLINE_BYTES
@@ -9,6 +10,7 @@ from onceward.client import Submission
 from onceward.concurrency import map_concurrently
 from onceward.errors import InvalidRequest, KeyConflict, OncewardError
 from workers.gateway.intake.errors import TooLarge, as_try_later
+from workers.gateway.intake.room import MEDIUM_BYTES
 from workers.gateway.intake.shared import Intake
 from workers.gateway.intake.starter import AT_ONCE, Checked
 from workers.gateway.smtp.mail import read_mail
@@ -16,6 +18,8 @@ from workers.gateway.smtp.mail import read_mail
 MAX_BYTES_FOR_ALL = 256 * 1024 * 1024
 """A mail's size times its recipients, since each gets a stored copy of its own."""
 _LONGEST_LINE = 480
+# Parsing takes six times a mail's size in memory, and a second thread would make it no quicker.
+_FOR_LARGE_MAILS = ThreadPoolExecutor(1)
 
 
 async def store_mail(intake: Intake, source: str, recipients: list[str], data: bytearray) -> str:
@@ -25,7 +29,10 @@ async def store_mail(intake: Intake, source: str, recipients: list[str], data: b
         raise TooLarge("mail", f"at this size it can have at most {most} recipients")
     at_once = 1 if len(data) > LARGEST_INLINE_BYTES else AT_ONCE
     settings = intake.context.config.settings.sources.get(source)
-    mail = await asyncio.to_thread(read_mail, data, settings.purpose if settings else None)
+    threads = _FOR_LARGE_MAILS if len(data) > MEDIUM_BYTES else None
+    mail = await asyncio.get_running_loop().run_in_executor(
+        threads, read_mail, data, settings.purpose if settings else None
+    )
     data_key = await intake.context.data_key()
     stored: list[Submission] = []
 
