@@ -5,6 +5,9 @@ back. Each size has its own places, so a login code never waits behind an upload
 """
 
 import asyncio
+import ctypes
+import gc
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,12 +23,21 @@ WAIT_SECONDS = 30
 MEDIUM_BYTES = 2 * 1024 * 1024
 _MEDIUM_PLACES = 32
 _LARGE_PLACES = 2
+_COLLECT_EVERY_BYTES = 32 * 1024 * 1024
+_M_MMAP_THRESHOLD = -3
+
+
+def give_large_blocks_back() -> None:
+    """glibc would keep freed bodies for reuse, and separately for each thread that held one."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, MEDIUM_BYTES)
 
 
 class Room:
     def __init__(self) -> None:
         self._medium = asyncio.Semaphore(_MEDIUM_PLACES)
         self._large = asyncio.Semaphore(_LARGE_PLACES)
+        self._uncollected_bytes = 0
 
     @contextmanager
     def place(self) -> Iterator["Place"]:
@@ -38,6 +50,13 @@ class Room:
 
     def places_for(self, size: int) -> asyncio.Semaphore:
         return self._large if size > MEDIUM_BYTES else self._medium
+
+    def tidy_after(self, size: int) -> None:
+        """A reference cycle can keep a body, and Python's collector counts objects, not bytes."""
+        self._uncollected_bytes += size
+        if self._uncollected_bytes >= _COLLECT_EVERY_BYTES:
+            self._uncollected_bytes = 0
+            asyncio.get_running_loop().call_soon(gc.collect)
 
 
 class Place:
@@ -66,3 +85,4 @@ class Place:
         if self._held:
             self._held.release()
             self._held = None
+            self._room.tidy_after(self._size)

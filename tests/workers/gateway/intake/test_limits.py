@@ -1,4 +1,5 @@
 import asyncio
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -22,6 +23,20 @@ async def test_a_large_body_waits_for_a_place_and_holds_up_no_smaller_one(monkey
             first.leave()
             await third.grow_to(large, reading)
     assert not shared.places_for(large).locked()
+
+
+async def test_a_body_in_a_reference_cycle_is_freed_when_its_place_is_left():
+    class Body:
+        pass
+
+    body = Body()
+    body.itself, watched = body, weakref.ref(body)
+    async with asyncio.timeout(None) as reading:
+        with room.Room().place() as place:
+            await place.grow_to(room.MAX_BODY_BYTES, reading)
+            del body
+    await asyncio.sleep(0)
+    assert watched() is None
 
 
 def test_a_batch_counts_each_notification_against_the_rate():
