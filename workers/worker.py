@@ -18,7 +18,6 @@ from temporalio.worker import (
 )
 
 from activities.admission.admit import Admission
-from activities.admission.hand_over import HandOver
 from activities.background import supervised
 from activities.context import Context
 from activities.database.connection import DatabaseUnavailable
@@ -30,7 +29,8 @@ from activities.holds.rebuild import Rebuilder
 from activities.holds.release import Releaser
 from activities.lookups.reconcile import Reconciler
 from activities.providers.contract import LONGEST_TIMEOUT
-from activities.sending.dispatch import FIRST_CALLS_AT_ONCE, Dispatcher
+from activities.sending.dispatch import Dispatcher
+from activities.sending.first_call import FIRST_CALLS_AT_ONCE, FirstCaller
 from activities.store.connection import UNAVAILABLE
 from onceward.request import Priority
 from workers.control_starter import ControlStarter
@@ -43,7 +43,8 @@ from workflows.lifecycle.timing import DISPATCH_MARGIN_SECONDS
 from workflows.notification import Notification
 
 log = structlog.get_logger()
-_SPARE_SLOTS = 16
+
+_SPARE_SLOTS = 72
 
 
 class _HideErrorTexts(ActivityInboundInterceptor):
@@ -90,12 +91,10 @@ async def run_worker(
 
 
 def _workers(context: Context, priorities: Collection[Priority]) -> list[Worker]:
-    hand_over = HandOver()
-    dispatcher = Dispatcher(context, hand_over)
+    dispatcher = Dispatcher(context)
     follow_ups, reconciler, releaser = FollowUps(context), Reconciler(context), Releaser(context)
     steps: list[Callable[..., Any]] = [
-        Admission(context, hand_over).admit,
-        dispatcher.first_call,
+        Admission(context, FirstCaller(context, dispatcher)).admit,
         dispatcher.check_hold,
         dispatcher.dispatch,
         dispatcher.withdraw,
@@ -133,6 +132,9 @@ def _workers(context: Context, priorities: Collection[Priority]) -> list[Worker]
             workflows=[Notification],
             workflow_runner=LeanRunner(),
             activities=steps,
+            # Most tasks are first tasks, which only the pollers that are not sticky can get.
+            max_concurrent_workflow_task_polls=10,
+            nonsticky_to_sticky_poll_ratio=0.6,
             # However many first calls hang, other notifications' tasks find a slot.
             max_concurrent_workflow_tasks=FIRST_CALLS_AT_ONCE + _SPARE_SLOTS,
             max_concurrent_local_activities=2 * (FIRST_CALLS_AT_ONCE + _SPARE_SLOTS),

@@ -15,6 +15,7 @@ from onceward.visibility import WORKFLOW_TYPE
 from workflows.lifecycle import facts, steps
 from workflows.lifecycle.decisions import read_decision
 from workflows.lifecycle.machine import Lifecycle
+from workflows.lifecycle.timing import DISPATCH_MARGIN_SECONDS, LONGEST_FIRST_CALL_SECONDS
 from workflows.request_copy import RequestCopy
 from workflows.search_index import SearchIndex
 from workflows.ui_panel import details, summary
@@ -22,6 +23,9 @@ from workflows.ui_panel import details, summary
 _ONE_ATTEMPT = RetryPolicy(maximum_attempts=1)
 _LOCAL_RETRIES = RetryPolicy(maximum_attempts=2)
 _LOCAL_TIMEOUT = timedelta(seconds=20)
+_FIRST_TIMEOUT = _LOCAL_TIMEOUT + timedelta(
+    seconds=LONGEST_FIRST_CALL_SECONDS + DISPATCH_MARGIN_SECONDS
+)
 _PAYLOAD_HINT = 'Optional payload: {"by": "your name", "reason": "why"}'
 _INTERNAL = "Sent by Onceward itself. "
 
@@ -65,7 +69,7 @@ class Notification:
     @workflow.run
     async def run(self, *args: RawValue) -> Record:
         # Admit before any signal, so that a decision meets the state that its sender expects.
-        step: steps.Step = self._life.admission()
+        step: steps.Step = self._life.admission(self._now())
         while not isinstance(step, steps.Finish):
             if isinstance(step, steps.Wait):
                 self._show()
@@ -81,18 +85,17 @@ class Notification:
 
     async def _run_task(self, task: steps.Task) -> None:
         if isinstance(task, steps.Admit):
-            task.arguments = self._argument_count
-        if isinstance(task, steps.Admit | steps.FirstCall):
-            task.in_first_task = in_first_task()
-        is_regular = type(task) is steps.Dispatch
-        result = await (self._dispatch(task) if is_regular else self._run_locally(task))
+            task.arguments, task.in_first_task = self._argument_count, in_first_task()
+        run = self._dispatch(task) if isinstance(task, steps.Dispatch) else self._run_locally(task)
+        result = await run
         if isinstance(result, facts.Invalid):
             await self._fail(result)
         if isinstance(result, facts.Admitted):
             self._request.follow(result)
+            self._clock = result.first_call.ended_at if result.first_call else self._clock
         self._life.finished(task, result, self._now())
 
-    async def _dispatch(self, dispatch: steps.Task) -> facts.Result:
+    async def _dispatch(self, dispatch: steps.Dispatch) -> facts.Result:
         """A regular activity with one attempt, so that the history has it before it runs."""
         self._show()
         self._drop_timer()
@@ -115,24 +118,24 @@ class Notification:
             return facts.DispatchLost()
 
     async def _run_locally(self, task: steps.Task) -> facts.Result:
-        """Any other step is a local activity, and all but the first call are safe to repeat."""
-        sends = isinstance(task, steps.FirstCall)
+        """Any other step is a local activity that is safe to repeat."""
+        first = task if isinstance(task, steps.Admit) and not task.is_retry else None
         handle = workflow.start_local_activity(
             task.activity,
             args=[task, self._request.argument_for(task)],
             result_type=task.result_type,
-            start_to_close_timeout=self._life.time_for_a_dispatch if sends else _LOCAL_TIMEOUT,
-            retry_policy=_ONE_ATTEMPT if sends else _LOCAL_RETRIES,
+            start_to_close_timeout=_FIRST_TIMEOUT if first else _LOCAL_TIMEOUT,
+            retry_policy=_LOCAL_RETRIES,
             summary=summary(task, self._record),
         )
         await self._until(handle.done)
         try:
             return cast("facts.Result", handle.result())
         except FailureError:
-            if sends:
-                return facts.DispatchLost()
             return facts.Blocked(
-                code=facts.HoldCode.WORKER_ERROR, reason=f"{task.activity} failed on a worker"
+                code=facts.HoldCode.WORKER_ERROR,
+                reason=f"{task.activity} failed on a worker",
+                lost_task_at=first.scheduled_at if first else None,
             )
 
     async def _wait(self, wait: steps.Wait) -> None:

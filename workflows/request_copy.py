@@ -40,8 +40,7 @@ class RequestCopy:
             self._payload = None
 
     def argument_for(self, task: steps.Task) -> RawValue | None:
-        # A first call is handed its request by `admit`, on the same worker.
-        if self._payload is None or type(task) not in _READ_THE_REQUEST:
+        if self._payload is None or not isinstance(task, _READ_THE_REQUEST):
             return None
         self._bytes_left -= self._payload.ByteSize()
         return RawValue(self._payload) if self._bytes_left >= 0 else None

@@ -28,6 +28,8 @@ _SUMMARIES = {
 
 
 def summary(task: steps.Task, record: Record) -> str:
+    if isinstance(task, steps.Admit) and not task.is_retry:
+        return "Check the request, and send it if it is due (see first_call in the result)"
     if not isinstance(task, steps.Dispatch):
         return _SUMMARIES[type(task)]
     # Only our own words, as one view of the history renders Markdown and another does not.

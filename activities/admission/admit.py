@@ -1,5 +1,6 @@
-"""The `admit` activity: check the request, settle its plan, and take its key."""
+"""The `admit` activity: check the request, take its key, and go on to the first call."""
 
+import time
 from contextlib import suppress
 from datetime import datetime
 
@@ -10,7 +11,6 @@ from temporalio.common import RawValue
 from activities.admission.encryption import check_encrypted
 from activities.admission.fingerprint import Fingerprint
 from activities.admission.first_task import is_due_at_once, lost_task_at, suits_a_workflow_task
-from activities.admission.hand_over import Checked, HandOver
 from activities.admission.key_use import KeyUse
 from activities.admission.planning import add_rendering, plan_for
 from activities.admission.prepare import Prepared, check_whole
@@ -19,11 +19,13 @@ from activities.admission.refusal import record_refusal
 from activities.attachments.checks import EXTRA_DISPATCH_SECONDS, check_files
 from activities.attachments.contract import StoreDown
 from activities.attachments.files import has_files, held_for
-from activities.context import Context, this_run_id, this_workflow_id
+from activities.context import Context, this_workflow_id
 from activities.database.connection import (
     DATABASE_DOWN,
     DatabaseUnavailable,
 )
+from activities.sending.first_call import FirstCaller
+from activities.sending.loading import Checked
 from activities.settings.loaded import LoadedSettings
 from activities.store.connection import REDIS_DOWN, UNAVAILABLE
 from activities.unsubscribe.key import key_for_link
@@ -39,12 +41,13 @@ log = structlog.get_logger()
 
 
 class Admission:
-    def __init__(self, context: Context, hand_over: HandOver) -> None:
-        self._context, self._hand_over = context, hand_over
+    def __init__(self, context: Context, first_caller: FirstCaller) -> None:
+        self._context, self._first_caller = context, first_caller
         self._keys = KeyUse(context)
 
     @activity.defn
     async def admit(self, task: steps.Admit, argument: RawValue) -> facts.AdmitResult:
+        task.in_first_task &= activity.info().attempt == 1
         lost_at = await lost_task_at(self._context, task)
         result = await self._admit(task, argument, lost_at)
         if isinstance(result, facts.Invalid):
@@ -60,7 +63,7 @@ class Admission:
     async def _admit(
         self, task: steps.Admit, argument: RawValue, lost_at: datetime | None
     ) -> facts.AdmitResult:
-        config = self._context.config
+        config, began = self._context.config, time.monotonic()
         try:
             if task.arguments != 1:
                 raise InvalidRequest("request", f"must be one JSON argument, not {task.arguments}")
@@ -105,10 +108,12 @@ class Admission:
             and not (admitted.park or admitted.lost_task_at)
             and due_at_once
             and suits_a_workflow_task(plan, prepared, config, is_template=is_template)
-            and await self._keys.keep(task, plan)
+            and await self._keys.keep(task, admitted)
         ):
-            admitted.call_now = True
-            self._hand_over.leave(this_run_id(), Checked(prepared, config))
+            checked = Checked(prepared, config)
+            admitted.first_call = await self._first_caller.call(
+                task, argument, admitted, checked, began
+            )
         return result
 
     async def _mark_files(

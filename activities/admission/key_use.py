@@ -111,11 +111,12 @@ class KeyUse:
             return (await handle.describe()).typed_search_attributes.get(visibility.STATE)
         return None
 
-    async def keep(self, task: steps.Admit, plan: Plan) -> bool:
+    async def keep(self, task: steps.Admit, admitted: facts.Admitted) -> bool:
         """Write the key to the database, and say whether that worked.
 
         It comes before the first call, as a run that is terminated during it writes no record.
         """
+        plan = admitted.plan
         if plan.priority is Priority.CRITICAL:  # a login code waits for no write
             return True
         key = UsedKey(
@@ -128,6 +129,7 @@ class KeyUse:
             await self._context.database.part(UsedKeys).keep_one(key)
         except DatabaseUnavailable:
             return False
+        admitted.key_saved = True
         return True
 
     async def was_taken_by(self, task: steps.Admit, refusal: facts.Invalid) -> bool:

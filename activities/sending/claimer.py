@@ -26,6 +26,8 @@ from workflows.lifecycle.steps import CallSpec, FirstCall
 from workflows.lifecycle.timing import CLOCK_SKEW
 
 LONGEST_WAIT_SECONDS = 2
+_FIRST_CALL_WAIT_SECONDS = 0.5
+"""Enough to smooth a burst. Without it, the burst's overflow would take the slower path."""
 FIRST_CLAIM_SECONDS = 4
 _PING_SECONDS = 2
 _LAST_CHANCE = timedelta(seconds=5)
@@ -59,14 +61,16 @@ class Claimer:
     @asynccontextmanager
     async def claim(
         self, sendable: Sendable
-    ) -> AsyncIterator[Granted | Claim | facts.Declined | facts.NoCall]:
-        """Yields the `Claim` that stands if the call was claimed before.
+    ) -> AsyncIterator[Granted | Claim | facts.NoCall | None]:
+        """Yields the `Claim` that stands if the call was claimed before, and None for a first
+        call that must be left to a regular dispatch.
 
         The granted option's slot is held until the block ends.
         """
         staged = stage(sendable)
         sendable, loop = staged.sendable, asyncio.get_running_loop()
-        wait_until = loop.time() + LONGEST_WAIT_SECONDS
+        is_first = isinstance(sendable.spec, FirstCall)
+        wait_until = loop.time() + (_FIRST_CALL_WAIT_SECONDS if is_first else LONGEST_WAIT_SECONDS)
         by_provider = {option.provider: option for option in sendable.options}
         entered: list[ProviderOption] = []
         pings: dict[str, bool] = {}
@@ -108,7 +112,7 @@ class Claimer:
             if isinstance(answer, answers.AlreadyClaimed):
                 yield Claim.model_validate_json(answer.claim)
             elif isinstance(answer, answers.Declined):
-                yield facts.Declined()
+                yield None
             else:
                 assert isinstance(answer, answers.Refusal)
                 yield _no_call(answer, consent)

@@ -3,7 +3,6 @@
 import asyncio
 import time
 import traceback
-from collections import defaultdict
 from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime, timedelta
 
@@ -12,7 +11,6 @@ from temporalio import activity
 from temporalio.common import RawValue
 
 from activities import metrics
-from activities.admission.hand_over import Checked, HandOver
 from activities.attachments.loader import FILE_ERRORS, FileLoader, no_call_after
 from activities.context import Context, this_run_id, this_workflow_id
 from activities.database.connection import DATABASE_DOWN, DatabaseUnavailable
@@ -20,7 +18,7 @@ from activities.database.data_key import DataKeyLocked
 from activities.providers.contract import Answer
 from activities.sending.claimer import FIRST_CLAIM_SECONDS, Claimer, Granted
 from activities.sending.doubt_policy import with_doubt_policy
-from activities.sending.loading import Sendable, load
+from activities.sending.loading import Checked, Sendable, load
 from activities.sending.options import ProviderOption
 from activities.sending.quiet_hours import quiet_until
 from activities.sending.recording import record
@@ -37,17 +35,14 @@ _LATEST_START_SECONDS = DISPATCH_MARGIN_SECONDS - 2
 _TIME_TO_ARRIVE = timedelta(seconds=0.25)
 """A call that began any nearer to the deadline could reach the provider after it."""
 _ANY_CLOCK_SKEW = timedelta(minutes=5)
-FIRST_CALLS_AT_ONCE = 64
-"""For each task queue. Each holds a workflow task's slot, of which a worker has more."""
 log = structlog.get_logger()
 
 
 class Dispatcher:
-    def __init__(self, context: Context, hand_over: HandOver) -> None:
-        self._context, self._hand_over = context, hand_over
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._claimer = Claimer(context)
         self._files = FileLoader(context)
-        self._first_calls: defaultdict[str, set[asyncio.Task[object]]] = defaultdict(set)
 
     @activity.defn(name=steps.CheckHold.activity)
     async def check_hold(self, spec: steps.CheckHold, request: RawValue) -> facts.CheckResult:
@@ -63,26 +58,18 @@ class Dispatcher:
         return result
 
     @activity.defn
-    async def dispatch(self, spec: steps.Dispatch, request: RawValue) -> facts.FirstCallResult:
-        return await self._send(spec, request, _LATEST_START_SECONDS)
+    async def dispatch(self, spec: steps.Dispatch, request: RawValue) -> facts.CallResult:
+        result = await self._send(spec, request, _LATEST_START_SECONDS)
+        assert result
+        return result
 
-    @activity.defn
-    async def first_call(self, spec: steps.FirstCall, _: RawValue) -> facts.FirstCallResult:
-        checked = self._hand_over.take(this_run_id())
-        if not spec.in_first_task:
-            return facts.DispatchLost()
-        under_way = self._first_calls[activity.info().task_queue]
-        if not checked or len(under_way) >= FIRST_CALLS_AT_ONCE:
-            return facts.Declined()
-        seconds = _LATEST_START_SECONDS - FIRST_CLAIM_SECONDS
-        under_way.add(call := asyncio.create_task(self._send(spec, checked, seconds)))
-        call.add_done_callback(under_way.discard)
-        # The SDK cancels this activity if its task is lost. The answer must still reach Redis.
-        return await asyncio.shield(call)
+    async def first_call(self, spec: steps.FirstCall, checked: Checked) -> facts.CallResult | None:
+        """None if it would have to wait, or its workflow task is too old."""
+        return await self._send(spec, checked, _LATEST_START_SECONDS - FIRST_CLAIM_SECONDS)
 
     async def _send(
         self, spec: steps.Dispatch, request: RawValue | Checked, start_within: float
-    ) -> facts.FirstCallResult:
+    ) -> facts.CallResult | None:
         start_by, store = time.monotonic() + start_within, self._context.store
         async with AsyncExitStack() as slot:
             try:

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from temporalio.common import RawValue
 
-from activities.admission.hand_over import Checked
-from activities.admission.prepare import prepare_admitted
+from activities.admission.prepare import Prepared, prepare_admitted
 from activities.admission.reading import NotRead, read_request
 from activities.attachments.checks import within_limits
 from activities.attachments.files import has_files
@@ -22,6 +21,14 @@ from onceward.request import Request
 from workflows.lifecycle.facts import Blocked, HoldCode, PermitVoid
 from workflows.lifecycle.plan import LIFECYCLE_VERSION
 from workflows.lifecycle.steps import CallSpec, Recover
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A request that admission has just prepared, under these settings."""
+
+    prepared: Prepared
+    config: LoadedSettings
 
 
 @dataclass(frozen=True)

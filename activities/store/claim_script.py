@@ -79,7 +79,7 @@ class ClaimRequest(BaseModel):
     """The hash of `to`, if there are copies, so that events about a copy can be told apart."""
     longest_wait: int
     first_call: Window | None = None
-    """Set for a call inside a workflow task, which waits for no slot and no rate."""
+    """Set for a call inside a workflow task, which never waits for the rate."""
     peek: bool = False
     may_wait: bool = False
     """It can wait in the worker for a free slot."""

@@ -44,8 +44,9 @@ class _WorkflowSpans(TracingWorkflowInboundInterceptor):
 class _CallAttributes(worker.ActivityInboundInterceptor):
     async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:  # noqa: A002
         result = await super().execute_activity(input)
-        if isinstance(result, Called):
-            facts = result.attempt.model_dump(
+        called = result.first_call.result if getattr(result, "first_call", None) else result
+        if isinstance(called, Called):
+            facts = called.attempt.model_dump(
                 mode="json", include={"provider", "number", "outcome", "code"}
             )
             attributes = {f"onceward.attempt.{name}": value for name, value in facts.items()}

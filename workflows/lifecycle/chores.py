@@ -97,8 +97,7 @@ def _is_worth_saving(run: RunState, now: datetime) -> bool:
     if run.version == 1 or saved == _outline(record):
         return False
     if record.state in UNDER_WAY and run.sending.resume_at <= now:
-        # A regular dispatch may wait in its queue for long.
-        return not (saved or run.sending.call_now or record.priority is Priority.CRITICAL)
+        return saved is None and record.priority is not Priority.CRITICAL
     return True
 
 

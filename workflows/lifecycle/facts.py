@@ -83,8 +83,8 @@ class Admitted(Stamped):
     """The request with its template filled in, as a sealed payload in base64."""
     rendered_fields: str | None = None
     """In place of a large `rendered`: only the fields that came from the template."""
-    call_now: bool = False
-    """The first call is to be tried inside this workflow task."""
+    key_saved: bool = False
+    first_call: "FirstCallMade | None" = None
     lost_task_at: datetime | None = None
     """When a first workflow task began that was lost, and may have made the first call."""
 
@@ -163,12 +163,6 @@ class NotCalled(Stamped):
     """Redis proves that the lost dispatch had not begun its call, and now it never can."""
 
     fact: Literal["not_called"] = "not_called"
-
-
-class Declined(Stamped):
-    """The first call would have had to wait, so it is left to a regular dispatch."""
-
-    fact: Literal["declined"] = "declined"
 
 
 class NeedsMoreTime(Stamped):
@@ -288,11 +282,19 @@ NoCall = (
 AdmitResult = Admitted | Invalid | Blocked
 CheckResult = Clear | NoCall
 CallResult = Called | NotCalled | NeedsMoreTime | FilesHashed | NoCall
-FirstCallResult = CallResult | Declined | DispatchLost
 CloseResult = Closed | Blocked
 ChoreResult = Done | NoFallback | Blocked
 
-Result = AdmitResult | CheckResult | CallResult | FirstCallResult | CloseResult | ChoreResult
+
+class FirstCallMade(BaseModel):
+    """How the try at sending ended that `admit` went on to make."""
+
+    result: CallResult
+    ended_at: datetime
+    record_saved: bool = False
+
+
+Result = AdmitResult | CheckResult | CallResult | CloseResult | ChoreResult | DispatchLost
 """How any step can end."""
 
 Incoming = Woken | Evidence | Decided | Superseded

@@ -54,12 +54,29 @@ class Lifecycle:
     def doubt(self) -> Doubt | None:
         return self._run.permits.doubt
 
-    def admission(self) -> steps.Admit:
+    def admission(self, now: datetime) -> steps.Admit:
         """The first step, which is taken however late a worker comes to it."""
-        record, is_retry = self._run.record, self._run.sending.tries > 0
+        record, sending = self._run.record, self._run.sending
         return steps.Admit(
-            reference=record.reference, started_at=record.started_at, is_retry=is_retry
+            reference=record.reference,
+            started_at=record.started_at,
+            scheduled_at=now,
+            is_retry=sending.tries > 0,
+            lost_task_at=sending.lost_task_at,
         )
+
+    def first_call(self, admit: steps.Admit, admitted: facts.Admitted) -> steps.FirstCall:
+        """In place of `finished`, for an admission that goes on to make the first call."""
+        self._admit(admitted, now := admit.scheduled_at)
+        call = steps.FirstCall(scheduled_at=now, **self._begin_dispatch(now))
+        self._run.sending.flight = Flight(call, now)
+        return call
+
+    def save_due(self, now: datetime) -> steps.SaveRecord | None:
+        """The next step, if it is to write the record."""
+        timers.let_time_pass(self._run, now)
+        first = next(iter(chores.needed(self._run, now)), None)
+        return first if isinstance(first, steps.SaveRecord) else None
 
     def next_step(self, now: datetime) -> steps.Step:
         run = self._run
@@ -97,6 +114,10 @@ class Lifecycle:
         match step, result:
             case steps.Withdraw(), _:
                 pass  # the dispatch itself will say whether it was stopped
+            case steps.Admit() as admit, facts.Admitted(first_call=made) as admitted if made:
+                self.finished(self.first_call(admit, admitted), made.result, made.ended_at)
+                if made.record_saved and (save := self.save_due(made.ended_at)):
+                    self.finished(save, facts.Done(), made.ended_at)
             case steps.Dispatch(), facts.DispatchLost() if flight:
                 flight.lost = True
             case steps.Recover() as recover, facts.Blocked():
@@ -124,25 +145,21 @@ class Lifecycle:
     def _try_to_send(self, now: datetime) -> steps.Task:
         run = self._run
         if not run.sending.admitted:
-            return self.admission()
+            return self.admission(now)
         if run.record.state is State.HELD:  # a local check is one history event; a dispatch, seven
             return steps.CheckHold(**self._call_spec(now))
-        return self._start_flight(now, now).dispatch
+        dispatch = steps.Dispatch(**self._begin_dispatch(now))
+        run.sending.flight = Flight(dispatch, now)
+        return dispatch
 
-    def _start_flight(self, scheduled_at: datetime, now: datetime) -> Flight:
-        run, sending = self._run, self._run.sending
+    def _begin_dispatch(self, now: datetime) -> dict[str, Any]:
+        run = self._run
         if run.version > 1:  # version 1 left no number in its claims
-            sending.dispatches += 1
-        spec = self._call_spec(now) | {"dispatch": sending.dispatches}
-        dispatch = (
-            steps.FirstCall(scheduled_at=scheduled_at, **spec)
-            if sending.call_now
-            else steps.Dispatch(**spec)
-        )
-        reason = f"making attempt {dispatch.attempt}"
+            run.sending.dispatches += 1
+        spec = self._call_spec(now) | {"dispatch": run.sending.dispatches}
+        reason = f"making attempt {spec['attempt']}"
         run.move(Cause.DISPATCHED, State.PENDING, "sending", reason, now)
-        sending.call_now, sending.flight = False, Flight(dispatch, scheduled_at)
-        return sending.flight
+        return spec
 
     def _call_spec(self, now: datetime) -> dict[str, Any]:
         run = self._run
@@ -176,7 +193,8 @@ class Lifecycle:
             case facts.Called():
                 outcomes.after_call(run, result, now)
             case facts.Blocked():
-                run.record.maybe_sent |= bool(result.lost_task_at)
+                if result.lost_task_at:
+                    run.record.maybe_sent, run.sending.lost_task_at = True, result.lost_task_at
                 outcomes.hold(run, result, now)
             case facts.NotCalled() if park:
                 self._park(park, now)
@@ -222,6 +240,8 @@ class Lifecycle:
         record.batch, record.customer, record.deadline = plan.batch, plan.customer, plan.deadline
         # Until it can be recovered, a lost first task counts as a call that may have arrived.
         record.maybe_sent = bool(admitted.blocked and admitted.lost_task_at)
+        run.sending.lost_task_at = admitted.lost_task_at
+        run.finishing.key_saved = admitted.key_saved
         if admitted.blocked:
             outcomes.hold(run, admitted.blocked, now)
             return
@@ -232,13 +252,13 @@ class Lifecycle:
             run.move(Cause.KEY_ALREADY_USED, State.DUPLICATE, "duplicate", reason, now)
         elif admitted.lost_task_at:  # no signal and no deadline may hide its call
             run.go_ahead(Cause.ADMITTED, "admitted", "passed its checks", now)
-            run.sending.call_now, run.sending.park = True, admitted.park
-            self._start_flight(admitted.lost_task_at, now).lost = True
+            call = steps.FirstCall(scheduled_at=admitted.lost_task_at, **self._begin_dispatch(now))
+            run.sending.flight = Flight(call, call.scheduled_at, lost=True)
+            run.sending.park = admitted.park
         elif admitted.park:
             self._park(admitted.park, now)
         else:
             run.go_ahead(Cause.ADMITTED, "admitted", "passed its checks", now)
-            run.sending.call_now = admitted.call_now
 
     def _park(self, park: facts.Park, now: datetime) -> None:
         self._run.move(Cause.NEEDS_APPROVAL, State.PARKED, park, _PARK_REASONS[park], now)

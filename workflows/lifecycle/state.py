@@ -31,8 +31,7 @@ class Sending:
     resume_at: datetime
     """No try at sending is made before this."""
     admitted: bool = False
-    call_now: bool = False
-    """The next dispatch is the first call, inside the first workflow task."""
+    lost_task_at: datetime | None = None
     park: facts.Park | None = None
     """It applies once a lost first task is known to have made no call."""
     flight: Flight | None = None

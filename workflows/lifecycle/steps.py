@@ -20,12 +20,17 @@ class Task(BaseModel):
 
 
 class Admit(Task):
+    """Check the request. In the first workflow task, it can go on to make the first call."""
+
     activity = "admit"
     result_type = facts.AdmitResult
     arguments: int = 1
-    is_retry: bool = False
-    in_first_task: bool = False
     started_at: datetime
+    scheduled_at: datetime
+    in_first_task: bool = False
+    is_retry: bool = False
+    lost_task_at: datetime | None = None
+    """What an earlier try at this step has found."""
 
 
 class CallSpec(Task):
@@ -69,17 +74,13 @@ class Dispatch(CallSpec):
     """The only kind of step that can send."""
 
     activity = "dispatch"
-    result_type: ClassVar[Any] = facts.CallResult
+    result_type = facts.CallResult
 
 
 class FirstCall(Dispatch):
-    """A dispatch inside the first workflow task, whose start the history already holds."""
+    """A dispatch that `admit` makes inside the first workflow task."""
 
-    activity = "first_call"
-    result_type = facts.FirstCallResult
     scheduled_at: datetime
-    in_first_task: bool = False
-    """Otherwise this step is being run again, and must not call."""
 
 
 class Withdraw(CallSpec):

@@ -166,7 +166,7 @@ local function outside_window()
 end
 
 local function lacks_slot(option)
-  if option.busy and args.first_call then return { verdict = 'declined' } end
+  if option.busy and args.first_call and not args.may_wait then return { verdict = 'declined' } end
   if others_wait_in(option.slot_hold) or (option.busy and not args.may_wait) then
     local reason = 'all slots for ' .. option.provider .. ' are in use'
     return held({ { hold = option.slot_hold, code = 'busy', reason = reason } })
