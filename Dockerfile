@@ -7,7 +7,8 @@ RUN python -m venv /opt/onceward \
     && /opt/onceward/bin/pip install --no-cache-dir --constraint constraints.txt ".[ses,tracing]"
 
 FROM base
-RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin onceward
+RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin onceward \
+    && install -d -o onceward -g onceward -m 700 /var/lib/onceward
 COPY --from=build /opt/onceward /opt/onceward
 ENV PATH=/opt/onceward/bin:$PATH \
     PYTHONUNBUFFERED=1 \

@@ -26,6 +26,7 @@ x-onceward: &onceward
       target: /etc/onceward
       read_only: true
       bind: {create_host_path: false}
+    - uploads:/var/lib/onceward
 
 x-checked: &checked
   interval: 10s
@@ -200,6 +201,7 @@ services:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
 
 volumes:
+  uploads:
   postgres:
   redis:
   prometheus:

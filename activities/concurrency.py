@@ -3,13 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 @asynccontextmanager
-async def in_background(*chores: Coroutine[Any, Any, T]) -> AsyncIterator[list[asyncio.Task[T]]]:
+async def in_background[T](*chores: Coroutine[Any, Any, T]) -> AsyncIterator[list[asyncio.Task[T]]]:
     tasks = [asyncio.create_task(chore) for chore in chores]
     try:
         yield tasks

@@ -12,8 +12,9 @@ from pydantic import (
     HttpUrl,
     PlainValidator,
     SecretStr,
-    StringConstraints,
 )
+
+from onceward.fields import Matching
 
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _NUMBER = r"(\d+(?:\.\d+)?)"
@@ -65,7 +66,9 @@ def _host_and_port(listen: Any) -> tuple[str, int]:
     return found[1], int(found[2])
 
 
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]+$", max_length=64)]
+Name = Annotated[
+    str, Matching(r"[A-Za-z0-9_.-]{1,64}", "must be up to 64 letters, digits, ., - and _")
+]
 Listen = Annotated[tuple[str, int], PlainValidator(_host_and_port)]
 Duration = Annotated[
     float, BeforeValidator(_seconds), Field(ge=0, le=30 * _UNIT_SECONDS["d"], strict=True)

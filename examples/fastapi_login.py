@@ -44,7 +44,7 @@ async def send_code(phone: Field) -> dict[str, UUID]:
         answer = await app.state.onceward.send(request, timeout=10)
     except InvalidRequest as error:
         raise HTTPException(422, str(error)) from None
-    except (Unavailable, NoAnswer):
+    except Unavailable, NoAnswer:
         raise HTTPException(503, "Please try again") from None
     if answer.state in CERTAINLY_UNSENT:
         raise HTTPException(422, "We cannot text this number")

@@ -231,5 +231,5 @@ class Notification:
     ) -> None:
         try:
             self._signals.append(kind.model_validate_json(payloads[0].payload.data))
-        except (ValueError, IndexError):
+        except ValueError, IndexError:
             workflow.logger.warning("Ignored a signal that only Onceward should send")

@@ -31,7 +31,7 @@ class Prepared:
     link: Link | None
     """Its headers are kept out of `request`, so that a topic changes no key's fingerprint."""
 
-    def with_link_headers(self) -> "Prepared":
+    def with_link_headers(self) -> Prepared:
         return replace(self, request=with_headers(self.request, self.link))
 
     def message(

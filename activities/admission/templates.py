@@ -67,7 +67,7 @@ class Templates:
             try:
                 tree = self._jinja.parse(self._loader.get_source(self._jinja, name)[0])
                 variables |= meta.find_undeclared_variables(tree)
-            except (TemplateError, OSError, UnicodeError):
+            except TemplateError, OSError, UnicodeError:
                 return None  # a request that uses this file is refused with the cause
             for other in meta.find_referenced_templates(tree):
                 waiting |= ({other} if other else every) - seen

@@ -76,9 +76,9 @@ class Bucket(FileStore):
         """The library's own texts quote the file's name."""
         try:
             yield
-        except (FileNotFoundError, exceptions.NotFoundError):
+        except FileNotFoundError, exceptions.NotFoundError:
             raise NoFile("does not exist") from None
-        except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):
+        except exceptions.PermissionDeniedError, exceptions.UnauthenticatedError:
             raise StoreDown(f"s3://{self._prefix.bucket}: access is denied") from None
         except (exceptions.BaseError, OSError) as error:
             status = re.search(r"status code: (\d{3})", str(error))
@@ -86,5 +86,5 @@ class Bucket(FileStore):
             raise StoreDown(f"s3://{self._prefix.bucket}: the request failed ({cause})") from None
 
 
-def _state(meta: "ObjectMeta") -> FileState:
+def _state(meta: ObjectMeta) -> FileState:
     return FileState(meta["size"], meta["e_tag"] or meta["last_modified"].isoformat())

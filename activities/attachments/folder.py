@@ -8,12 +8,11 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 from activities.attachments.contract import FileState, FileStore, NoFile, StoreDown
 from activities.database.threads import Threads
 
-T = TypeVar("T")
 _QUICK_TO_HASH = 512 * 1024
 _PARTIAL = ".partial"
 _NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.ENXIO)
@@ -64,7 +63,7 @@ class Folder(FileStore):
 
         await self._run(remove)
 
-    async def _run(self, work: Callable[[], T]) -> T:
+    async def _run[T](self, work: Callable[[], T]) -> T:
         try:
             return await self._threads.run(work)
         except OSError as error:

@@ -38,7 +38,7 @@ class Location:
     def of(cls, path: Path) -> Self:
         return cls(None, path.absolute().parts[1:])
 
-    def key_under(self, prefix: "Location") -> str | None:
+    def key_under(self, prefix: Location) -> str | None:
         """The rest of its path, or None. Whole names are compared, so /a does not hold /ab."""
         depth = len(prefix.parts)
         if self.bucket != prefix.bucket or self.parts[:depth] != prefix.parts:

@@ -19,7 +19,7 @@ def unseal(data_key: DataKey, name: str, sealed: bytes) -> bytes:
     try:
         payload = Payload.FromString(sealed)
         opened = data_key.codec.open(payload)
-    except (DecodeError, MissingKey, Undecryptable):
+    except DecodeError, MissingKey, Undecryptable:
         return b""
     if opened is payload:  # the codec lets a plain payload through
         return b""

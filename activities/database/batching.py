@@ -2,13 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
 
-T = TypeVar("T")
 _LARGEST_BATCH = 200
 
 
-class Batcher(Generic[T]):
+class Batcher[T]:
     """A lone item is written at once. Those that come meanwhile make up the next batch."""
 
     def __init__(self, write: Callable[[list[T]], Awaitable[object]]) -> None:

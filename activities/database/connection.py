@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
@@ -16,7 +16,6 @@ from activities.database.threads import Stopped, Threads
 from onceward.errors import OncewardError
 from workflows.lifecycle.facts import Blocked, HoldCode
 
-T = TypeVar("T")
 DATABASE_DOWN = Blocked(code=HoldCode.DATABASE, reason="the database is down or read-only")
 TIMEOUT_SECONDS = 5
 URGENT_TIMEOUT_SECONDS = 1
@@ -36,7 +35,7 @@ class _Caller:
         self._failure: str | None = None
         self._next_try_at = 0.0
 
-    async def run(self, work: Callable[[], T], timeout: float | None) -> T:
+    async def run[T](self, work: Callable[[], T], timeout: float | None) -> T:
         if self._failure and timeout is not None:
             if time.monotonic() < self._next_try_at:
                 raise DatabaseUnavailable(self._failure)
@@ -44,7 +43,7 @@ class _Caller:
         try:
             async with asyncio.timeout(timeout):
                 result = await self._threads.run(work)
-        except (IntegrityError, DataError):
+        except IntegrityError, DataError:
             self._failure = None  # it answered
             raise
         except (DBAPIError, PoolTimeout, TimeoutError, Stopped) as error:
@@ -84,14 +83,14 @@ class Database:
         self._writers = _Caller(self.url, 1 if is_sqlite else 2)
         self._parts: dict[Callable[[Self], Any], Any] = {}
 
-    def part(self, kind: Callable[[Self], T]) -> T:
+    def part[T](self, kind: Callable[[Self], T]) -> T:
         """This database's one instance of a class of queries, such as `Records`."""
         if kind not in self._parts:
             self._parts[kind] = kind(self)
         part: T = self._parts[kind]
         return part
 
-    async def read(
+    async def read[T](
         self, query: Callable[[Connection], T], timeout: float | None = TIMEOUT_SECONDS
     ) -> T:
         """Run `query` in a thread, outside any transaction."""
@@ -102,7 +101,7 @@ class Database:
 
         return await self._readers.run(work, timeout)
 
-    async def write(
+    async def write[T](
         self, change: Callable[[Connection], T], timeout: float | None = TIMEOUT_SECONDS
     ) -> T:
         """Run `change` in a thread, as one transaction. After a timeout it may still commit."""

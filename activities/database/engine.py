@@ -44,7 +44,7 @@ def read_url(url: str) -> URL:
     place, mark, options = url.partition("?")
     try:
         parsed = make_url(place + mark + options.replace("@", "%40"))
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         parsed = None
     if parsed and parsed.get_backend_name() in _POSTGRESQL:
         query: dict[str, Any] = _POSTGRESQL_DEFAULTS | dict(parsed.query)

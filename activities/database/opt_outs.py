@@ -55,8 +55,8 @@ opt_outs = Table(
 opt_out_events = Table("opt_out_events", metadata, Column("id", Text, primary_key=True))
 
 _KEY = list(opt_outs.primary_key)
-_DETAILS = ("at", "origin", "masked", "sealed")
-_IN_FORCE = select(*_KEY, *(opt_outs.c[name] for name in _DETAILS)).where(~opt_outs.c.lifted)
+DETAILS = ("at", "origin", "masked", "sealed")
+_IN_FORCE = select(*_KEY, *(opt_outs.c[name] for name in DETAILS)).where(~opt_outs.c.lifted)
 _BY_HASH = _IN_FORCE.where(opt_outs.c.address_hash.in_(bindparam("hashes", expanding=True)))
 
 
@@ -118,7 +118,7 @@ class OptOuts:
     async def add(self, data_key: DataKey, entries: Sequence[OptOut]) -> int:
         """Returns how many are new. An entry that exists is left as it is."""
         now = datetime.now(UTC)
-        rows = [_row(data_key, one) | {"changed_at": now} for one in entries]
+        rows = [row_of(data_key, one) | {"changed_at": now} for one in entries]
 
         def write(connection: Connection) -> int:
             known = connection.execute(_BY_HASH, {"hashes": [row["address_hash"] for row in rows]})
@@ -132,7 +132,7 @@ class OptOuts:
         """For each entry, the change that happened last stands. An opt-out wins a tie."""
         by_event: dict[str, dict[str, Any]] = {}
         for change in changes:
-            row = _row(data_key, change.entry, lifted=change.lifts)
+            row = row_of(data_key, change.entry, lifted=change.lifts)
             name = ascii([change.event_id, row["address_hash"]])
             by_event.setdefault(data_key.hash_of(name), row)
 
@@ -190,7 +190,7 @@ class OptOuts:
         await self._database.write(write)
 
 
-def _row(data_key: DataKey, entry: OptOut, *, lifted: bool = False) -> dict[str, Any]:
+def row_of(data_key: DataKey, entry: OptOut, *, lifted: bool = False) -> dict[str, Any]:
     secret: str | dict[str, str]
     if isinstance(address := entry.address, Nameless):
         hashed, masked = data_key.hash_of(address.unkeyed_hash), address.masked
@@ -221,7 +221,7 @@ def _upsert(connection: Connection, rows: list[dict[str, Any]], *, if_newer: boo
         set_={
             "lifted": new.lifted,
             "changed_at": case((is_newer, new.changed_at), else_=old.changed_at),
-            **{name: case((stays_in_force, old[name]), else_=new[name]) for name in _DETAILS},
+            **{name: case((stays_in_force, old[name]), else_=new[name]) for name in DETAILS},
         },
         where=is_newer if if_newer else None,
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import sqlalchemy as sa
 
@@ -15,7 +15,6 @@ from onceward.errors import OncewardError
 from onceward.outbox.rows import TABLE
 from onceward.request import Priority
 
-T = TypeVar("T")
 LEASE = timedelta(seconds=5)
 """How long other relays leave a taken row alone. It saves work only, as a start can be repeated."""
 RETRY_AFTER = timedelta(seconds=1)
@@ -201,13 +200,13 @@ class OutboxTable:
             for row in sorted(taken, key=lambda row: row.id)
         ]
 
-    async def _read(self, query: Callable[[sa.Connection], T]) -> T:
+    async def _read[T](self, query: Callable[[sa.Connection], T]) -> T:
         try:
             return await self._database.read(query, _TIMEOUT_SECONDS)
         except DatabaseUnavailable as error:
             raise _about_the_outbox(error) from None
 
-    async def _write(self, change: Callable[[sa.Connection], T]) -> T:
+    async def _write[T](self, change: Callable[[sa.Connection], T]) -> T:
         try:
             return await self._database.write(change, _TIMEOUT_SECONDS)
         except DatabaseUnavailable as error:
@@ -251,5 +250,5 @@ def _moment(value: object) -> datetime | None:
     try:
         moment = datetime.fromisoformat(str(value))
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, case, select, update
 from activities.database.connection import Database
 from activities.database.data_key import DataKey
 from activities.database.engine import insert_into
-from activities.database.opt_outs import _DETAILS, OptOut, _row, opt_outs
+from activities.database.opt_outs import DETAILS, OptOut, opt_outs, row_of
 from activities.providers.contract import Suppression
 from onceward.content import Channel
 
@@ -26,13 +26,13 @@ class SourceOptOuts:
         def write(connection: Connection) -> None:
             insert = insert_into(connection, opt_outs)
             old, new = opt_outs.c, insert.excluded
-            details = {name: case((old.lifted, new[name]), else_=old[name]) for name in _DETAILS}
+            details = {name: case((old.lifted, new[name]), else_=old[name]) for name in DETAILS}
             statement = insert.on_conflict_do_update(
                 index_elements=list(opt_outs.primary_key),
                 set_={"lifted": new.lifted, "changed_at": new.changed_at, **details},
                 where=old.lifted | (old.origin != new.origin),
             )
-            connection.execute(statement, _row(data_key, entry))
+            connection.execute(statement, row_of(data_key, entry))
 
         await self._database.write(write)
 

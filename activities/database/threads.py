@@ -9,9 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 GRACE_SECONDS = 5.0
 """How long a call may go on after its caller has stopped waiting."""
 _this_thread = threading.local()
@@ -79,13 +78,14 @@ class Threads:
     def __init__(self, count: int) -> None:
         self._count, self._started, self._closed = count, 0, False
         self._queue: SimpleQueue[_Call | None] = SimpleQueue()
-        self._calls: set[_Call] = set()
+        self._calls: dict[Future[Any], _Call] = {}
 
-    async def run(self, work: Callable[[], T]) -> T:
+    async def run[T](self, work: Callable[[], T]) -> T:
         if self._closed:
             raise Stopped
-        self._calls.add(call := _Call(work))
-        call.future.add_done_callback(lambda _: self._calls.discard(call))
+        call = _Call(work)
+        self._calls[call.future] = call
+        call.future.add_done_callback(self._calls.pop)  # a closure would keep the call's data
         self._queue.put(call)
         if self._started < min(self._count, len(self._calls)):
             self._started += 1
@@ -105,7 +105,7 @@ class Threads:
 
     def close(self) -> None:
         self._closed = True
-        for call in self._calls.copy():
+        for call in self._calls.copy().values():
             call.end()
         for _ in range(self._started):
             self._queue.put(None)

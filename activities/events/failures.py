@@ -73,7 +73,7 @@ class Failures:
         inbox = Inbox(self._context.store, self._context.config)
         try:
             note = entry.note()
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             await inbox.set_aside_unreadable("unknown", entry.fields)
         else:
             await inbox.set_aside(note.provider, "failed", entry.fields["note"])

@@ -8,7 +8,6 @@ names a pause: whether it is still in force is asked of its workflow.
 import asyncio
 from collections.abc import Awaitable, Collection
 from contextlib import suppress
-from typing import TypeVar
 
 from temporalio.client import Client
 from temporalio.service import RPCError
@@ -18,7 +17,6 @@ from activities.database.pauses import SavedPauses
 from activities.holds.pauses import active_pauses, open_run
 from activities.store.connection import UNAVAILABLE, Store
 
-T = TypeVar("T")
 COPY_SECONDS = 0.5
 """How often a worker reads Redis's copy."""
 REFRESH_SECONDS = 2
@@ -56,7 +54,7 @@ async def refresh_pauses(
     return paused
 
 
-async def _if_up(call: Awaitable[T]) -> T | None:
+async def _if_up[T](call: Awaitable[T]) -> T | None:
     with suppress(DatabaseUnavailable, RPCError, *UNAVAILABLE):  # a timeout is an OSError
         return await asyncio.wait_for(call, _PATIENCE_SECONDS)
     return None

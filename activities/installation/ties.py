@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from temporalio.client import Client
 from temporalio.service import RPCError
@@ -15,7 +14,6 @@ from activities.installation.marker import Marker, read_marker
 from activities.store.connection import UNAVAILABLE, Store
 from onceward.errors import OncewardError
 
-T = TypeVar("T")
 _PATIENCE_SECONDS = 6
 _MOVE = "If the move is deliberate, run `onceward setup --move` (see docs/deployment.md)"
 
@@ -105,7 +103,7 @@ class Ties:
 async def read_ties(temporal: Client, store: Store, database: Database) -> Ties:
     ties = Ties(temporal.namespace, store.prefix)
 
-    async def unless_down(name: str, reading: Awaitable[T]) -> T | None:
+    async def unless_down[T](name: str, reading: Awaitable[T]) -> T | None:
         try:
             return await asyncio.wait_for(reading, _PATIENCE_SECONDS)
         except (DatabaseUnavailable, RPCError, *UNAVAILABLE) as error:

@@ -120,7 +120,7 @@ class ControlCheck:
                 return None
             try:
                 sought = await log.sought(control, from_, sent_at)
-            except (OncewardError, ValueError):  # such as a key that has left the settings
+            except OncewardError, ValueError:  # such as a key that has left the settings
                 continue
             except Exception as error:
                 if not is_not_found(error):

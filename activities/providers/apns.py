@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import httpx
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
-from pydantic import SecretStr, StringConstraints, field_validator
+from pydantic import SecretStr, field_validator
 
 from activities.providers.contract import (
     Answer,
@@ -24,6 +24,7 @@ from activities.providers.shared.mail import REFERENCE_FIELD
 from activities.setting_types import BaseUrl, Secret
 from onceward.content import PushContent
 from onceward.errors import InvalidRequest
+from onceward.fields import Matching
 from onceward.record import Outcome
 from workflows.lifecycle.plan import OnUnknown
 
@@ -51,7 +52,9 @@ _REASONS: dict[str, dict[str, Any]] = {
     "IdleTimeout": {"outcome": Outcome.UNKNOWN},  # Apple does not say what became of the request
 }
 
-AppleId = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Z0-9]{10}$")]
+AppleId = Annotated[
+    str, Matching(r"[A-Z0-9]{10}", "must be ten capital letters and digits", strip=True)
+]
 
 
 class ApnsSettings(ProviderSettings):
@@ -59,7 +62,9 @@ class ApnsSettings(ProviderSettings):
     """The text of the .p8 file."""
     key_id: AppleId
     team_id: AppleId
-    topic: Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z0-9.-]+$")]
+    topic: Annotated[
+        str, Matching(r"[A-Za-z0-9.-]+", "must be a bundle id such as com.bank.app", strip=True)
+    ]
     base_url: BaseUrl = "https://api.push.apple.com"
     on_unknown: OnUnknown | None = "resend"
 

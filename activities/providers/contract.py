@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -94,12 +94,9 @@ class Suppression(StrEnum):
 UNREACHABLE = (Suppression.BOUNCE, Suppression.DEAD)
 """The reasons that are no wish of the recipient's. The others are opt-outs."""
 
-S = TypeVar("S", bound=ProviderSettings)
-C = TypeVar("C", bound=Content, covariant=True)
-
 
 @dataclass(frozen=True, kw_only=True)
-class Message(Generic[C]):
+class Message[C: Content]:
     reference: str
     """32 hex digits that name the notification, the same on every attempt."""
     attempt: int
@@ -136,7 +133,7 @@ class Answer:
 
     Such a refusal is final only if it repeats after the sender has sent another message.
     """
-    report: "Report | None" = None
+    report: Report | None = None
     """What an accepting answer already says of the delivery, such as that it will not happen."""
 
     def __post_init__(self) -> None:
@@ -239,7 +236,7 @@ Pace = Callable[[], Awaitable[None]]
 """Await before each lookup request: it spends one call of the shared lookup budget."""
 
 
-class Adapter(ABC, Generic[S, C]):
+class Adapter[S: ProviderSettings, C: Content](ABC):
     """One provider. Only `send` is required; the rest go with what `capabilities` declares."""
 
     title: ClassVar[str]

@@ -17,17 +17,17 @@ from activities.providers.contract import (
     TOO_LATE,
     Adapter,
     Answer,
-    C,
     Diagnosis,
     LookupFailed,
     Message,
     Pace,
-    S,
+    ProviderSettings,
     Scope,
 )
 from activities.providers.shared.deadline_connection import TooLate
 from activities.providers.shared.transport import DEADLINE, Transport
 from activities.providers.shared.transport import Response as Response
+from onceward.content import Content
 from onceward.record import Outcome
 
 ACCEPT_JSON = {"accept": "application/json"}
@@ -73,7 +73,7 @@ def wait_seconds(value: str | None, *, epoch: bool = False) -> float | None:
     except ValueError:
         try:
             seconds = parsedate_to_datetime(value).timestamp() - time.time()
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             return None
     if seconds > _CREDIBLE_WAIT_SECONDS:  # a mistake, which must not hold every code for an hour
         return 60
@@ -114,7 +114,7 @@ def by_status(
     )
 
 
-class HttpAdapter(Adapter[S, C]):
+class HttpAdapter[S: ProviderSettings, C: Content](Adapter[S, C]):
     """An adapter that only has to build a request and judge the response."""
 
     http2_only: ClassVar[bool] = False
@@ -159,7 +159,7 @@ class HttpAdapter(Adapter[S, C]):
             return (await self.exchange(request, give_up_at)).status < 500
         except NotSent as refusal:  # refused credentials are no outage
             return refusal.answer.outcome is not Outcome.RETRYABLE
-        except (TimeoutError, httpx.HTTPError):
+        except TimeoutError, httpx.HTTPError:
             return False
 
     async def send(self, message: Message[C]) -> Answer:
@@ -180,7 +180,7 @@ class HttpAdapter(Adapter[S, C]):
             return Answer(Outcome.RETRYABLE, TOO_LATE, str(error))
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             return Answer(Outcome.RETRYABLE, "no_connection", _root_cause(error))
-        except (TimeoutError, httpx.TimeoutException):
+        except TimeoutError, httpx.TimeoutException:
             return Answer(Outcome.UNKNOWN, "timeout", "no answer in time")
         except httpx.HTTPError as error:
             return Answer(Outcome.UNKNOWN, "connection_lost", type(error).__name__)

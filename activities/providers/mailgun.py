@@ -12,7 +12,6 @@ from functools import cached_property
 from typing import Annotated, Any
 
 import httpx
-from pydantic import Field
 
 from activities.providers.contract import (
     Answer,
@@ -42,9 +41,10 @@ from activities.providers.shared.body import Body, Encoding
 from activities.providers.shared.paging import Page, paged_rows
 from activities.providers.shared.signatures import is_recent, signed_by_any
 from activities.recipients.addresses import mailbox
-from activities.setting_types import BaseUrl, Duration, Plain, Secret, Secrets
+from activities.setting_types import BaseUrl, Duration, Secret, Secrets
 from onceward.content import Channel, EmailContent
 from onceward.errors import InvalidRequest
+from onceward.fields import Matching
 from onceward.record import EventKind, Outcome
 
 _PAGE = 300
@@ -80,7 +80,14 @@ _SUPPRESSIONS = {
 
 class MailgunSettings(SettingsWithTemplates):
     api_key: Secret
-    domain: Annotated[Plain, Field(pattern=r"^[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)+$")]
+    domain: Annotated[
+        str,
+        Matching(
+            r"[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)+",
+            "must be a domain such as mg.bank.example",
+            strip=True,
+        ),
+    ]
     webhook_key: Secrets = []
     base_url: BaseUrl = "https://api.mailgun.net"
     poll_after: Duration | None = 3600  # Mailgun never repeats a lost `delivered` webhook
@@ -234,7 +241,7 @@ class Mailgun(HttpAdapter[MailgunSettings, EmailContent]):
             block = json.loads(webhook.body)["signature"]
             timestamp, token = block["timestamp"], str(block["token"])
             signed = f"{timestamp}{token}".encode()
-        except (ValueError, LookupError, TypeError, RecursionError):
+        except ValueError, LookupError, TypeError, RecursionError:
             return False
         genuine = any(
             signed_by_any(

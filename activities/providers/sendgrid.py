@@ -256,7 +256,7 @@ class SendGrid(HttpAdapter[SendGridSettings, EmailContent]):
                     timestamp.encode() + webhook.body,
                     ec.ECDSA(hashes.SHA256()),
                 )
-            except (InvalidSignature, ValueError):
+            except InvalidSignature, ValueError:
                 continue
             return True
         return False

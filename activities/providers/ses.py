@@ -21,7 +21,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import ReadOnlyCredentials
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from botocore.session import Session
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import SecretStr, field_validator, model_validator
 
 from activities.providers.contract import (
     Answer,
@@ -43,6 +43,7 @@ from activities.recipients.addresses import mailbox
 from activities.setting_types import BaseUrl, Duration, Plain, Rate, Secret, Secrets
 from onceward.content import Channel, EmailContent, ProviderTemplate
 from onceward.errors import InvalidRequest
+from onceward.fields import Matching
 from onceward.record import EventKind, Outcome
 
 _DAILY_QUOTA_BACKOFF_SECONDS = 600
@@ -73,12 +74,14 @@ _CAUSES = ("bounceSubType", "reason", "errorMessage")
 
 
 class SesSettings(SettingsWithTemplates):
-    region: Annotated[Plain, Field(pattern=f"^{sns.REGION}$")]
+    region: Annotated[str, Matching(sns.REGION, "must be a region such as eu-west-1", strip=True)]
     access_key_id: Plain | None = None
     secret_access_key: Secret | None = None
     session_token: Secret | None = None
     configuration_set: Plain | None = None
-    topic_arn: Annotated[Plain, Field(pattern=sns.TOPIC_ARN)] | None = None
+    topic_arn: (
+        Annotated[str, Matching(sns.TOPIC_ARN, "must be an SNS topic's ARN", strip=True)] | None
+    ) = None
     signing_certificate: Secrets = []
     base_url: BaseUrl | None = None
     lookup_rate: Rate = 1

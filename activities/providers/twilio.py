@@ -15,7 +15,7 @@ from typing import Annotated, Any, Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import httpx
-from pydantic import Field, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
 from activities.providers.contract import (
     Answer,
@@ -50,6 +50,7 @@ from activities.recipients.addresses import country_of, phone_number
 from activities.setting_types import BaseUrl, Duration, Plain, Secret, Secrets
 from onceward.content import Channel, SmsContent
 from onceward.errors import InvalidRequest
+from onceward.fields import Matching
 from onceward.record import EventKind, Outcome
 
 WHATSAPP = "whatsapp:"
@@ -94,7 +95,9 @@ _KINDS = {
 
 
 class TwilioSettings(SettingsWithTemplates):
-    account_sid: Annotated[Plain, Field(pattern=r"^AC\w+$")]
+    account_sid: Annotated[
+        str, Matching(r"AC\w+", "must be an account's SID, which starts with AC", strip=True)
+    ]
     auth_token: Secrets = []
     api_key_sid: Plain | None = None
     api_key_secret: Secret | None = None

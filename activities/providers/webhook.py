@@ -8,7 +8,7 @@ from typing import Annotated
 
 import httpx
 import standardwebhooks
-from pydantic import Field, SecretStr, StringConstraints, field_validator
+from pydantic import Field, SecretStr, field_validator
 
 from activities.providers.contract import (
     Answer,
@@ -21,6 +21,7 @@ from activities.providers.http import HttpAdapter, NotSent, Response, by_status
 from activities.setting_types import Duration, Secrets, Section, Url
 from onceward.content import Channel, WebhookContent
 from onceward.errors import InvalidRequest
+from onceward.fields import Matching
 from onceward.record import Outcome
 
 # These speak of the URL or the secret, so the next message would fare no better.
@@ -29,7 +30,9 @@ _ENDPOINT_FAULTS = {401, 403, 404, 405, 407, 410}
 _MESSAGE_FAULTS = {413, 422}
 _LONGEST_WINDOW_SECONDS = 30 * 24 * 3600
 
-EndpointName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+EndpointName = Annotated[
+    str, Matching(r"[A-Za-z0-9_-]{1,64}", "must be up to 64 letters, digits, - and _")
+]
 
 
 class Endpoint(Section):

@@ -103,7 +103,7 @@ class ConsentReader:
             data_key = await self._context.data_key(timeout)
             hashes = {one: data_key.address_hash(request.channel, one) for one in addresses}
             entries = await self._context.database.part(OptOuts).find(hashes.values(), timeout)
-        except (DatabaseUnavailable, DataKeyLocked):
+        except DatabaseUnavailable, DataKeyLocked:
             if is_urgent:
                 return {}
             raise

@@ -34,7 +34,7 @@ from activities.setting_types import (
 )
 from activities.settings.attachments import AttachmentSettings
 from activities.settings.gateway import GatewaySettings
-from activities.settings.sources import SourceSettings
+from activities.settings.sources import SourceSettings, with_own_keys
 from activities.settings.staging import StagingSettings
 from activities.store.client import check_url
 from onceward.codec import decode_key
@@ -173,7 +173,7 @@ class Settings(Section):
     providers: dict[Name, Annotated[ProviderSettings, PlainValidator(_provider)]] = {}
     senders: dict[Name, Sender] = {}
     priorities: dict[Priority, PrioritySettings] = Field({}, validate_default=True)
-    sources: dict[Source, SourceSettings] = {}
+    sources: Annotated[dict[Source, SourceSettings], AfterValidator(with_own_keys)] = {}
     purposes: dict[Label, PurposeSettings] = {}
     keywords: Keywords = Keywords()
     templates: TemplateSettings | None = None

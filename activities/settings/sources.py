@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from pydantic import AfterValidator, SecretStr
 
 from activities.setting_types import Name, Plain, Rate, Secrets, Section
 from onceward.fields import Label
 from onceward.record import State
-
-T = TypeVar("T", bound=Mapping[str, "SourceSettings"])
 
 
 def _are_good_keys(keys: list[SecretStr]) -> list[SecretStr]:
@@ -39,7 +37,7 @@ class SourceSettings(Section):
         return self.confirm_states if self.confirm_to else []
 
 
-def with_own_keys(sources: T) -> T:
+def with_own_keys[T: Mapping[str, "SourceSettings"]](sources: T) -> T:
     """A key decides the source, so two sources cannot share one."""
     owners: dict[str, str] = {}
     for name, source in sources.items():

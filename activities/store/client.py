@@ -60,7 +60,7 @@ class _Redis(Redis):
     async def parse_response(self, *arguments: Any, **options: Any) -> Any:
         try:
             return await super().parse_response(*arguments, **options)
-        except (ReadOnlyError, MasterDownError):
+        except ReadOnlyError, MasterDownError:
             cast("_Pool", self.connection_pool).trusted.clear()
             raise
 

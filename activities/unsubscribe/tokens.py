@@ -38,7 +38,7 @@ def read_token(data_key: DataKey, token: str) -> Subscription | None:
         if _as_text(sealed) != token or len(sealed) <= _TAG_BYTES:
             return None
         packed = _cipher(data_key).decrypt(sealed, None).decode()
-    except (ValueError, InvalidTag):
+    except ValueError, InvalidTag:
         return None
     letter, (topic, _, address) = packed[0], packed[1:].partition(" ")
     return Subscription(_CHANNELS[letter.lower()], address, topic, has_copies=letter.isupper())

@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
 from temporalio.client import WorkflowHandle
@@ -17,7 +17,6 @@ from onceward._connection import AWAY, Connection
 from onceward.errors import NoAnswer, NotFound, Unavailable
 from onceward.rpc import is_not_found
 
-T = TypeVar("T")
 Handle = WorkflowHandle[Any, Any]
 
 PASSING = AWAY | {RPCStatusCode.RESOURCE_EXHAUSTED, RPCStatusCode.ABORTED}
@@ -62,7 +61,7 @@ class Call:
     async def connect(self) -> None:
         await self.retrying(self.connection.ready)
 
-    async def retrying(self, step: Callable[[], Awaitable[T]]) -> T:
+    async def retrying[T](self, step: Callable[[], Awaitable[T]]) -> T:
         """Run a step that is safe to repeat, and again while Temporal is away or throttles."""
         pause = _FIRST_PAUSE_SECONDS
         while True:

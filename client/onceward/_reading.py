@@ -47,7 +47,7 @@ async def outcome(call: Call, run_id: str | None) -> Record:
                     latest = await status(call, run_id)
                 await asyncio.wait([waiting], timeout=ahead / 4)
             return waiting.result()
-    except (NoAnswer, Unavailable):
+    except NoAnswer, Unavailable:
         if latest is None:
             raise
         return latest

@@ -88,7 +88,7 @@ class Start:
             first = history.open_request(payload, self._codec)
         except MissingKey:
             return
-        except (InvalidRequest, Undecryptable):
+        except InvalidRequest, Undecryptable:
             if await history.admission(earlier):  # it has fields that are newer than this client
                 return
             raise NoAnswer(

@@ -5,9 +5,9 @@ import binascii
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from onceward.fields import Label, OneLine, Strict, line
+from onceward.fields import Label, Matching, OneLine, Strict, line
 
 MAX_ATTACHMENT_BYTES = 25 * 1024 * 1024
 """For the files of one message together."""
@@ -50,9 +50,12 @@ class Attachment(Strict):
     content_type: Annotated[str, AfterValidator(_media_type)] | None = Field(
         None, description="A media type, which may have parameters"
     )
-    content_id: Annotated[str, StringConstraints(pattern=r"^[\w.@-]{1,100}$")] | None = Field(
-        None, description="Makes the file inline, for a cid: link in the HTML"
-    )
+    content_id: (
+        Annotated[
+            str, Matching(r"[\w.@+$=%-]{1,200}", "must be up to 200 letters, digits and .@+$=%-_")
+        ]
+        | None
+    ) = Field(None, description="Makes the file inline, for a cid: link in the HTML")
 
     @classmethod
     def of(cls, filename: str, data: bytes, content_type: str | None = None) -> Self:
@@ -78,7 +81,7 @@ class Attachment(Strict):
         unwrapped = "".join(content.split())  # the base64 command wraps its lines
         try:
             base64.b64decode(unwrapped, validate=True)
-        except (binascii.Error, ValueError):
+        except binascii.Error, ValueError:
             raise ValueError("is not base64") from None
         return unwrapped
 

@@ -8,22 +8,21 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
 from itertools import islice
 from queue import SimpleQueue
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self
 
 from onceward import bulk
 from onceward.client import Client
 
 P = ParamSpec("P")
-T = TypeVar("T")
 _Chores = SimpleQueue[Callable[[], object] | None]
 _READ_AHEAD = 16
 
 
-def _blocking(
+def _blocking[**P, T](
     method: Callable[Concatenate[Client, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate["BlockingClient", P], T]:
+) -> Callable[Concatenate[BlockingClient, P], T]:
     @wraps(method)
-    def call(self: "BlockingClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def call(self: BlockingClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
         result: T = self._run(getattr(self._client, method.__name__)(*args, **kwargs))
         return result
 
@@ -106,7 +105,7 @@ class BlockingClient:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(self, call: Coroutine[Any, Any, T]) -> T:
+    def _run[T](self, call: Coroutine[Any, Any, T]) -> T:
         running = asyncio.run_coroutine_threadsafe(call, self._loop())
         try:
             return running.result()
@@ -122,7 +121,7 @@ class BlockingClient:
         return self._threads[pid].loop
 
 
-async def _fetched(items: Iterator[T], chores: _Chores) -> AsyncIterator[T]:
+async def _fetched[T](items: Iterator[T], chores: _Chores) -> AsyncIterator[T]:
     """Has the caller's thread do the iterating, since a database cursor is bound to it."""
     loop = asyncio.get_running_loop()
     arrived: asyncio.Queue[list[T] | Exception] = asyncio.Queue()

@@ -138,7 +138,7 @@ class BulkRun:
             if self._start_failed:
                 return None
             repeated = await self._start(request, data)
-        except (KeyConflict, NoAnswer):
+        except KeyConflict, NoAnswer:
             self._seen_keys.strike(request)
             raise
         except Exception:

@@ -78,7 +78,7 @@ class Codec(PayloadCodec):
         nonce, sealed = payload.data[:_NONCE_BYTES], payload.data[_NONCE_BYTES:]
         try:
             return Payload.FromString(self._ciphers[key_id].decrypt(nonce, sealed, None))
-        except (InvalidTag, ValueError, DecodeError):
+        except InvalidTag, ValueError, DecodeError:
             raise Undecryptable(f"does not decrypt with the key {key_id!r}") from None
 
     def keyed_hashes(self, data: bytes) -> list[str]:

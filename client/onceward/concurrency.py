@@ -2,13 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
-async def for_each_concurrently(
+async def for_each_concurrently[T](
     items: Iterable[T] | AsyncIterable[T], do: Callable[[int, T], Awaitable[object]], at_once: int
 ) -> None:
     """Call `do` with each item's position and the item. An item is read only when its turn comes.
@@ -38,7 +34,7 @@ async def for_each_concurrently(
         raise errors[0]
 
 
-async def map_concurrently(
+async def map_concurrently[T, R](
     items: Iterable[T], do: Callable[[T], Awaitable[R]], at_once: int = 20
 ) -> list[R]:
     """The results of `do` on every item, in the items' order."""
@@ -51,7 +47,7 @@ async def map_concurrently(
     return [results[position] for position in range(len(results))]
 
 
-async def _numbered(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[tuple[int, T]]:
+async def _numbered[T](items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[tuple[int, T]]:
     if isinstance(items, AsyncIterable):
         position = 0
         async for item in items:

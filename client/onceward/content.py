@@ -1,7 +1,6 @@
 """What a notification says, one model per channel."""
 
 import re
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
@@ -15,10 +14,9 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_core import core_schema
 
 from onceward.attachment import Attachment as Attachment
-from onceward.fields import Address, Json, Label, OneLine, Strict, Text, line
+from onceward.fields import Address, Json, Label, Matching, OneLine, Strict, Text, line
 from onceward.template_content import TemplateContent as TemplateContent
 
 
@@ -39,20 +37,6 @@ _RESERVED_HEADER = re.compile(
 )
 
 _LONGEST_MAIL_LINE = 998
-
-
-@dataclass(frozen=True)
-class _Matching:
-    """Like pydantic's `pattern`, but its error is a sentence."""
-
-    pattern: str
-    problem: str
-
-    def __get_pydantic_core_schema__(self, *_: Any) -> core_schema.CoreSchema:
-        text = core_schema.str_schema(pattern=f"^{self.pattern}$")
-        return core_schema.custom_error_schema(
-            text, "bad_format", custom_error_message=self.problem
-        )
 
 
 def _foldable(name: str, value: str) -> str:
@@ -83,7 +67,7 @@ def _unless_templated(text: Any, check: ValidatorFunctionWrapHandler, info: Vali
 Addresses = Annotated[list[Address], BeforeValidator(_listed), Field(max_length=20)]
 HeaderName = Annotated[
     str,
-    _Matching(
+    Matching(
         r"[!-9;-~]{1,76}",
         "must be a header's name: up to 76 ASCII characters, with no space or colon",
     ),
@@ -91,29 +75,29 @@ HeaderName = Annotated[
 HeaderValue = Annotated[str, line(8000), OneLine]
 HttpsUrl = Annotated[
     str,
-    _Matching(
+    Matching(
         r"https://[!#-;=?-~]{1,900}",
         "must be an https:// URL of up to 900 ASCII characters, with no spaces",
     ),
 ]
 AppUrl = Annotated[
     str,
-    _Matching(
+    Matching(
         r"[A-Za-z][A-Za-z0-9+.-]*://[!#-;=?-~]{1,900}",
         "must be a URL such as https://shop.example/orders or shop://orders, in ASCII",
     ),
 ]
 TemplateName = Annotated[
     str,
-    _Matching(
+    Matching(
         r"[A-Za-z0-9_.-]{1,64}",
         "must be a name from the settings: up to 64 letters, digits, _, . and -",
     ),
 ]
-Tag = Annotated[str, _Matching(r"[!-~]([ -~]{0,126}[!-~])?", "must be 1 to 128 ASCII characters")]
+Tag = Annotated[str, Matching(r"[!-~]([ -~]{0,126}[!-~])?", "must be 1 to 128 ASCII characters")]
 EventType = Annotated[
     str,
-    _Matching(
+    Matching(
         r"[A-Za-z0-9_]+(\.[A-Za-z0-9_]+)*",
         "must be words of letters, digits and _, joined by dots, such as payment.received",
     ),

@@ -57,7 +57,7 @@ class Unavailable(OncewardError):
         self.stored = stored
         """Whether Temporal has what the call gave it. None if that is not known."""
 
-    def of_a_write(self, stored: bool | None) -> "Unavailable":
+    def of_a_write(self, stored: bool | None) -> Unavailable:
         """The same error, saying whether the request or decision was stored."""
         return Unavailable(f"{self}. {_STORED[stored]}", stored)
 

@@ -54,5 +54,5 @@ def dev_keys(temporal_address: str) -> Mapping[str, str] | None:
         shared = json.loads(dev_keys_file(port).read_text())
         os.kill(shared["pid"], 0)  # only checks that it runs: one that was killed leaves its file
         return dict(shared["keys"])
-    except (OSError, RuntimeError, ValueError, KeyError):
+    except OSError, RuntimeError, ValueError, KeyError:
         return None

@@ -7,7 +7,11 @@ import base64
 import mimetypes
 import re
 from collections.abc import Iterator
-from email.errors import InvalidBase64LengthDefect, InvalidBase64PaddingDefect
+from email.errors import (
+    CloseBoundaryNotFoundDefect,
+    InvalidBase64LengthDefect,
+    InvalidBase64PaddingDefect,
+)
 from email.message import EmailMessage, MIMEPart
 from email.policy import SMTPUTF8
 from typing import Any, cast
@@ -18,6 +22,8 @@ from onceward.errors import InvalidRequest
 # These have a field of their own, or describe one hop and are written anew for the next.
 _NOT_COPIED = re.compile(
     "from|sender|to|cc|bcc|reply-to|subject|date|message-id|mime-version|content-.*|x-onceward-.*"
+    # Mail programs note the envelope in these, so they can name a blind copy.
+    "|(x-)?(original|envelope|apparently|rcpt)-to|x-(original-)?bcc|x-receiver"
     "|received|received-spf|return-path|delivered-to|dkim-signature|authentication-results|arc-.*",
     re.IGNORECASE,
 )
@@ -42,7 +48,7 @@ def content_of(message: EmailMessage) -> dict[str, Any]:
     """
     try:
         content = _addressing(message) | _body(message) | {"headers": _custom_headers(message)}
-    except (ValueError, LookupError, AttributeError, TypeError, RecursionError):
+    except ValueError, LookupError, AttributeError, TypeError, RecursionError:
         # The standard library parses a header when it is read, and fails in many ways.
         raise InvalidRequest("content", "the mail has a header that cannot be read") from None
     return {name: value for name, value in content.items() if value}
@@ -121,7 +127,8 @@ def _leaves(
         return
     if kind not in _CONTAINERS:
         raise InvalidRequest("content", "a multipart must be mixed, related or alternative")
-    if not part.is_multipart() or depth >= _MAX_DEPTH:
+    is_cut_off = any(isinstance(one, CloseBoundaryNotFoundDefect) for one in part.defects)
+    if is_cut_off or not part.is_multipart() or depth >= _MAX_DEPTH:
         raise InvalidRequest("content", "the mail's parts are broken or nested too deeply")
     for number, child in enumerate(part.iter_parts()):
         # In a related or mixed part, the first child is the body and the rest go with it.
@@ -148,7 +155,7 @@ def _text(part: MIMEPart, field: str) -> str | None:
     try:
         # Many programs send UTF-8 and declare nothing.
         text = _data(part, field).decode("utf-8" if charset == "us-ascii" else charset)
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise InvalidRequest(field, "is not valid in its charset, or that is unknown") from None
     text = text.replace("\r\n", "\n")
     if str(part.get_param("format")).lower() == "flowed":

@@ -13,7 +13,6 @@ from pydantic import (
     AwareDatetime,
     BeforeValidator,
     Field,
-    StringConstraints,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -21,7 +20,7 @@ from pydantic import (
 
 from onceward.content import Channel, Content, TemplateContent, read_content
 from onceward.errors import InvalidRequest
-from onceward.fields import Address, Id, Label, Strict, problems
+from onceward.fields import Address, Id, Label, Matching, Strict, problems
 
 MAX_REQUEST_BYTES = 1024 * 1024
 _MONTH_SECONDS = 30 * 24 * 3600
@@ -51,7 +50,9 @@ def _written_as_a_date(value: Any) -> Any:
 
 Instant = Annotated[AwareDatetime, BeforeValidator(_written_as_a_date)]
 Seconds = Annotated[float, Field(ge=0, le=_MONTH_SECONDS, strict=True)]
-Source = Annotated[str, StringConstraints(pattern=r"^[a-z0-9_-]+$", max_length=40)]
+Source = Annotated[
+    str, Matching(r"[a-z0-9_-]{1,40}", "must be up to 40 lower-case letters, digits, - and _")
+]
 
 
 class Addressed(Strict):
@@ -116,7 +117,7 @@ class Request(Addressed):
         return fallback
 
     @classmethod
-    def read(cls, data: "bytes | Mapping[str, Any] | Request") -> Self:
+    def read(cls, data: bytes | Mapping[str, Any] | Request) -> Self:
         """Validate JSON or a mapping, or raise `InvalidRequest` naming each bad field."""
         try:
             if isinstance(data, bytes):

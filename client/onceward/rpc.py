@@ -1,18 +1,15 @@
 """Temporal answers NOT_FOUND for a run that has closed, been deleted or never existed."""
 
 from collections.abc import Awaitable
-from typing import TypeVar
 
 from temporalio.service import RPCError, RPCStatusCode
-
-R = TypeVar("R")
 
 
 def is_not_found(error: BaseException) -> bool:
     return isinstance(error, RPCError) and error.status is RPCStatusCode.NOT_FOUND
 
 
-async def unless_gone(call: Awaitable[R]) -> R | None:
+async def unless_gone[R](call: Awaitable[R]) -> R | None:
     """The call's result, or None if Temporal does not have the run."""
     try:
         return await call

@@ -75,10 +75,13 @@ class Story:
         admitted = facts.Admitted(
             plan=plan(**changes),
             park=park,
-            call_now=first_task == "calls",
             lost_task_at=START if first_task == "was lost" else None,
         )
-        self.life.finished(self.life.admission(), admitted, START)
+        admit, self.first_call = self.life.admission(START), None
+        if first_task == "calls":
+            self.first_call = self.life.first_call(admit, admitted)
+        else:
+            self.life.finished(admit, admitted, START)
 
     def next(self):
         """The next wait, dispatch or end, with the chores before it done."""

@@ -188,7 +188,7 @@ class World:
         while time.monotonic() < give_up_at:
             try:
                 record = await self.client.status(id_of(request))
-            except (NoAnswer, Unavailable):
+            except NoAnswer, Unavailable:
                 continue
             if record.state in states:
                 return record

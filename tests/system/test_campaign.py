@@ -4,7 +4,7 @@ from temporalio.common import RetryPolicy
 
 from benchmarks.campaign.run import run_campaign
 from onceward import Request
-from tests.support.world import eventually, id_of
+from tests.support.world import eventually, id_of, in_seconds
 from workers.local.demo.night import records_of
 from workers.sandbox.judge import judge
 
@@ -38,7 +38,7 @@ async def test_the_judge_objects_when_temporal_retries_dispatch_with_claims_off(
 
     monkeypatch.setattr(store.calls, "claim", without_claims)
     monkeypatch.setattr("activities.sending.recording.scrub", die_once_after_the_call)
-    await world.client.send(request := world.request())
+    await world.client.send(request := world.request(send_at=in_seconds(1)))
     verdict = judge(world.sandbox, await records_of(world.client, [Request.read(request)]))
     assert verdict.blind_duplicates == verdict.contradicted == [request["to"]]
 

@@ -13,6 +13,8 @@ from tests.support.world import ROOT, eventually, id_of
 from workers.local.servers import python_process
 
 COUNT = 5
+COMPLETED = EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
+TIMED_OUT = EventType.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT
 # The SDK ends a task and asks for another, its heartbeat, after four fifths of this.
 TASK_TIMEOUT = timedelta(seconds=4)
 
@@ -59,9 +61,13 @@ async def local_activities(world, request):
     }
 
 
+async def has(world, request, kind):
+    return any(one.event_type == kind for one in await events_of(world, request))
+
+
 async def past_the_heartbeat(world, requests):
     for request in requests:
-        await eventually(lambda request=request: local_activities(world, request))
+        await eventually(lambda request=request: has(world, request, COMPLETED))
 
 
 async def next_worker(world, rule):
@@ -80,7 +86,7 @@ async def test_the_history_of_one_task_shows_the_call_and_how_it_ended(world):
     kinds = [one.event_type for one in await events_of(world, request)]
     assert kinds.count(EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED) == 1
     assert await regular_activities(world, request) == []
-    attempt = (await local_activities(world, request))["first_call"]["attempt"]
+    attempt = (await local_activities(world, request))["admit"]["first_call"]["result"]["attempt"]
     assert (attempt["provider"], attempt["outcome"]) == ("relay", "accepted")
     assert world.received(request) == 1
 
@@ -115,15 +121,10 @@ async def test_the_worker_is_frozen_redis_flushed_and_the_worker_resumed(world):
     try:
         await world.redis.flushall()
         for request in requests:
-            await eventually(lambda request=request: task_was_lost(world, request))
+            await eventually(lambda request=request: has(world, request, TIMED_OUT))
     finally:
         worker.process.send_signal(signal.SIGCONT)
     assert await ends(world, requests) == ({"review"}, COUNT)
-
-
-async def task_was_lost(world, request):
-    kinds = [one.event_type for one in await events_of(world, request)]
-    return EventType.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT in kinds
 
 
 async def test_it_closes_redis_is_flushed_and_it_is_reset(world):
@@ -193,7 +194,7 @@ async def test_a_task_that_is_lost_before_its_claim_leaves_no_doubt(world):
     await asyncio.sleep(1)  # Redis must be older than the task by more than the clocks' skew
     worker.process.send_signal(signal.SIGSTOP)
     await start_plainly(world, request := world.request(), task_timeout=TASK_TIMEOUT)
-    await eventually(lambda: task_was_lost(world, request))
+    await eventually(lambda: has(world, request, TIMED_OUT))
     await worker.kill()
     await world.start()
     record = await world.reaches(request, "accepted", "review")
@@ -237,7 +238,7 @@ async def test_hanging_first_calls_leave_slots_for_other_providers_and_for_signa
     await world.start()
     await world.client.send(parked := world.request("texts", require_approval=True))
     world.sandbox.act_out("hang", provider="mail")
-    await world.submit_all(hanging := [world.request("mail") for _ in range(120)])
+    await world.submit_all(hanging := [world.request("mail") for _ in range(150)])
     await eventually(lambda: len(world.sandbox.calls) == len(hanging))
     await world.handle(parked).signal("approve")
     for request in (parked, await world.submit(world.request("texts"))):

@@ -10,7 +10,7 @@ from temporalio.client import WithStartWorkflowOperation
 from temporalio.common import WorkflowIDConflictPolicy
 
 from activities.providers import BUILT_IN
-from onceward import Attachment, BlockingClient, NoAnswer
+from onceward import Attachment, BlockingClient, InvalidRequest, NoAnswer
 from tests.support.world import eventually, id_of, in_seconds
 
 
@@ -155,3 +155,13 @@ async def test_a_send_stays_accepted_when_our_metrics_raise(world, monkeypatch):
     monkeypatch.setattr("activities.metrics.CALLS", None)
     assert (await world.client.send(request := world.request())).state == "accepted"
     assert len(world.calls(request)) == 1
+
+
+async def test_the_longest_key_and_labels_in_emoji_still_fit_temporals_index(world):
+    await world.start()
+    with pytest.raises(InvalidRequest, match="emoji"):
+        await world.client.send(world.request(key="\N{BELL}" * 200))
+    label = "\N{BELL}" * 124
+    request = world.request(key=label, purpose=label, batch=label, customer=label)
+    assert (await world.client.send(request)).state == "accepted"
+    await world.has(1, "accepted")

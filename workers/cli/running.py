@@ -22,7 +22,7 @@ def new_app(**options: Any) -> typer.Typer:
     return typer.Typer(add_completion=False, rich_markup_mode=None, **options)
 
 
-def async_command(run: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
+def async_command[**P](run: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
     """Run on uvloop, and report an expected failure in a line rather than a traceback."""
 
     @wraps(run)

@@ -65,7 +65,7 @@ class CodecEndpoint:
             return refusal.response()
         try:
             payloads = json_format.Parse(body, Payloads(), ignore_unknown_fields=True)
-        except (json_format.ParseError, ValueError):
+        except json_format.ParseError, ValueError:
             return PlainTextResponse('the body must be {"payloads": [...]}', 400)
         # The UI and the CLI call /encode before they send a signal. A workflow cannot read an
         # encrypted signal, so /encode returns the payloads unchanged.

@@ -35,6 +35,6 @@ async def limited_body(request: Request, limit: int) -> bytes:
                 body += chunk
                 if len(body) > limit:
                     raise Refused("too_large")
-    except (TimeoutError, ClientDisconnect):
+    except TimeoutError, ClientDisconnect:
         raise Refused("incomplete") from None
     return bytes(body)

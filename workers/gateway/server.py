@@ -13,8 +13,6 @@ from activities.background import supervised
 from activities.context import Context
 from activities.database.connection import DatabaseUnavailable
 from activities.events.forwarder import Forwarder
-from activities.settings.loaded import BadSettings
-from activities.settings.sources import with_own_keys
 from activities.store.connection import UNAVAILABLE
 from workers.gateway.api.routes import Api, no_such_route
 from workers.gateway.codec import CodecEndpoint
@@ -60,10 +58,6 @@ async def run_gateway(context: Context) -> AsyncIterator[asyncio.Task[None]]:
     """Serve until the block ends, then finish the requests in flight."""
     with suppress(DatabaseUnavailable, *UNAVAILABLE):
         await context.check_keys(context.config)
-    try:
-        with_own_keys(context.config.settings.sources)
-    except ValueError as error:
-        raise BadSettings(f"sources: {error}") from None
     gateway = Gateway(context)
     listen = context.config.settings.gateway.listen
     async with (

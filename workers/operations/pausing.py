@@ -117,7 +117,7 @@ async def _wait_for_workers(temporal: Client, target: PauseTarget) -> None:
         async with asyncio.timeout(_INDEX_SECONDS):
             while all(one.lane != target.lane for one in await pauses.active_pauses(temporal)):  # noqa: ASYNC110
                 await asyncio.sleep(0.5)
-    except (RPCError, TimeoutError):
+    except RPCError, TimeoutError:
         raise OncewardError(
             f"the pause of {target} is stored, but is not in force until Temporal's index shows"
             " it. Run this again with the workers' settings"

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 from temporalio.service import RPCError
 
@@ -18,7 +17,6 @@ from activities.settings.loaded import BadSettings
 from onceward import Client, Codec, OncewardError, Unavailable
 from workers.operations.connect import codec_if_configured, connect_client, connect_database
 
-T = TypeVar("T")
 _TEMPORAL_SECONDS = 15
 
 
@@ -36,7 +34,7 @@ class Sources:
             raise self.temporal_error or OncewardError("Temporal is out of reach")
         return self.client
 
-    async def from_temporal(self, asking: Awaitable[T]) -> T | None:
+    async def from_temporal[T](self, asking: Awaitable[T]) -> T | None:
         """None if Temporal fails and the database can answer. It is not asked again then."""
         try:
             return await asyncio.wait_for(asking, _TEMPORAL_SECONDS)

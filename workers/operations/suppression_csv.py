@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
 from itertools import chain, islice
-from typing import TextIO, TypeVar
+from typing import TextIO
 
 from activities.database.data_key import DataKey
 from activities.database.opt_outs import PAGE, Nameless, OptOut, OptOuts
@@ -20,7 +20,6 @@ from workers.operations.spreadsheet import as_text, from_text
 _COLUMNS = ["channel", "address", "reason", "at", "origin", "masked", "hash", "topic"]
 _ADDRESS_COLUMN = "(e-?mail)?[ _]?address|e-?mail|(phone|mobile)([ _]?number)?|to|recipient|token"
 _HASH_PREFIX = "hash-"  # or a spreadsheet could take the digits for a number
-E = TypeVar("E", bound=StrEnum)
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class ImportCounts:
     topics: list[str] = field(default_factory=list)
 
 
-def choice(kind: type[E], name: str, word: str) -> E:
+def choice[E: StrEnum](kind: type[E], name: str, word: str) -> E:
     try:
         return kind(word.strip().lower())
     except ValueError:
@@ -131,7 +130,7 @@ def _entry(row: dict[str, str], overrides: ImportOptions) -> OptOut:
     try:
         at = datetime.fromisoformat(row["at"]) if row.get("at") else datetime.now(UTC)
         at = at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise OncewardError("at: must be a time such as 2027-01-31T09:00:00Z, or empty") from None
     hashed = re.fullmatch(_HASH_PREFIX + "([0-9a-f]{32})", row.get("hash", ""))
     address: str | Nameless

@@ -44,7 +44,7 @@ class Starter:
             return Request.read(data)
         try:
             given = json.loads(data)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             given = None
         if not isinstance(given, dict):
             raise BadRow("request: is not a JSON object")

@@ -26,7 +26,7 @@ class Doubt:
     lookup_asked: bool = False
 
     @classmethod
-    def begin(cls, attempt: int, rule: OnUnknown, policy: DoubtPolicy, now: datetime) -> "Doubt":
+    def begin(cls, attempt: int, rule: OnUnknown, policy: DoubtPolicy, now: datetime) -> Doubt:
         wait, grace = timedelta(seconds=policy.settle), _LOOKUP_GRACE
         if rule == "resend":
             wait, grace = min(wait, _BRIEF_WAIT), _BRIEF_WAIT

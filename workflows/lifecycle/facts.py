@@ -84,11 +84,11 @@ class Admitted(Stamped):
     rendered_fields: str | None = None
     """In place of a large `rendered`: only the fields that came from the template."""
     key_saved: bool = False
-    first_call: "FirstCallMade | None" = None
+    first_call: FirstCallMade | None = None
     lost_task_at: datetime | None = None
     """When a first workflow task began that was lost, and may have made the first call."""
 
-    def held(self, blocked: Blocked) -> "Admitted":
+    def held(self, blocked: Blocked) -> Admitted:
         """Without the rendering, or the history would gain a copy of it with every try."""
         return Admitted(plan=self.plan, blocked=blocked, lost_task_at=self.lost_task_at)
 

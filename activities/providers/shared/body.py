@@ -91,7 +91,7 @@ class Body:
     def __len__(self) -> int:
         return sum(map(self._size_of, self._parts))
 
-    def _size_of(self, part: "bytes | Attachment | Body") -> int:
+    def _size_of(self, part: bytes | Attachment | Body) -> int:
         if isinstance(part, bytes):
             return len(part)
         return (len(part) + 2) // 3 * 4 if isinstance(part, Body) else size_of(part, self._encoding)

@@ -66,7 +66,7 @@ class ConnectionPool(httpx.AsyncBaseTransport):
         self._unanswered += 1
         try:
             response = await self._httpx.handle_async_request(request)
-        except (asyncio.CancelledError, httpx.ReadTimeout):  # asyncio's timeout, or pyqwest's
+        except asyncio.CancelledError, httpx.ReadTimeout:  # asyncio's timeout, or pyqwest's
             self._lost_a_call = True
             raise
         except httpx.TransportError as error:

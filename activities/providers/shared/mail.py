@@ -101,7 +101,7 @@ def moment(text: Any) -> datetime | None:
     """An ISO 8601 time. One that is unreadable must not cost us the event that it is in."""
     try:
         parsed = datetime.fromisoformat(text)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 

@@ -63,5 +63,5 @@ def wording(content: PushContent) -> dict[str, str]:
 def private_key(pem: str) -> PrivateKeyTypes | None:
     try:
         return serialization.load_pem_private_key(pem.encode(), password=None)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
+    except ValueError, TypeError, UnsupportedAlgorithm:
         return None

@@ -24,5 +24,5 @@ def is_recent(timestamp: object, *, seconds: float = 300, per_second: int = 1) -
     """Whether a signed Unix time is near enough to now to rule out a replay."""
     try:
         return abs(time.time() - int(str(timestamp)) / per_second) <= seconds
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return False

@@ -69,7 +69,7 @@ class _Reply:
     words: str
 
     @classmethod
-    def of(cls, stage: Stage, code: int, text: str) -> "_Reply":
+    def of(cls, stage: Stage, code: int, text: str) -> _Reply:
         status = re.match(r"#?[45]\.(\d+\.\d+)", text)
         # Replies quote addresses, and `rate-limit@example.com` must not decide the reading.
         words = re.sub(r"<[^<>]*>|\S*@\S*|https?://\S*", " ", text.lower())

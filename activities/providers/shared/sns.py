@@ -17,7 +17,7 @@ from activities.providers.contract import LookupFailed
 from activities.providers.http import Response
 
 REGION = r"[a-z]{2}(?:-[a-z]+)+-[0-9]{1,2}"
-TOPIC_ARN = rf"^arn:aws(?:-cn|-us-gov)?:sns:{REGION}:[0-9]{{12}}:[A-Za-z0-9_-]{{1,256}}$"
+TOPIC_ARN = rf"arn:aws(?:-cn|-us-gov)?:sns:{REGION}:[0-9]{{12}}:[A-Za-z0-9_-]{{1,256}}"
 
 _MAX_CERTIFICATES = 16
 _HASHES = {"1": hashes.SHA1, "2": hashes.SHA256}
@@ -88,7 +88,7 @@ class Topic:
             text, signature = signed_text(envelope), base64.b64decode(envelope["Signature"])
             algorithm = _HASHES[envelope["SignatureVersion"]]()
             keys = self._pinned or await self._keys_at(envelope["SigningCertURL"])
-        except (ValueError, LookupError, TypeError, RecursionError):
+        except ValueError, LookupError, TypeError, RecursionError:
             return False
         for key in keys:
             with suppress(InvalidSignature):

@@ -76,7 +76,7 @@ class Transport:
         ) as connection:
             try:
                 return await _exchange(connection, request, give_up_at)
-            except (TimeoutError, httpx.ReadError):
+            except TimeoutError, httpx.ReadError:
                 if upload:
                     upload.raise_if_unfinished()
                 raise
@@ -113,7 +113,7 @@ async def _exchange(
                 body += chunk
                 if len(body) > MAX_BODY_BYTES:
                     break
-    except (OSError, httpx.HTTPError):  # OSError covers timeouts and TLS errors
+    except OSError, httpx.HTTPError:  # OSError covers timeouts and TLS errors
         pass
     finally:
         await response.aclose()

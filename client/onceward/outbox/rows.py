@@ -61,7 +61,7 @@ class RowFormat:
         try:
             sealed = base64.b64decode(stored)
             return self._ciphers[key_id].decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
-        except (InvalidTag, ValueError):
+        except InvalidTag, ValueError:
             raise Undecryptable(f"request: does not decrypt with the key {key_id!r}") from None
 
     def _series(self, request: Request) -> str | None:

@@ -39,7 +39,7 @@ class Outbox:
 
     async def add_async(
         self,
-        session: "AsyncSession | async_scoped_session[Any] | AsyncConnection",
+        session: AsyncSession | async_scoped_session[Any] | AsyncConnection,
         request: RequestLike,
     ) -> str:
         row = self._row(request)

@@ -64,7 +64,7 @@ async def test_one_trace_runs_from_the_caller_to_the_call_and_replay_is_unmoved(
 
     trace_id = root.get_span_context().trace_id.to_bytes(16)
     (call,) = await eventually(
-        lambda: [s for s in spans() if (s.trace_id, s.name) == (trace_id, "RunActivity:first_call")]
+        lambda: [s for s in spans() if (s.trace_id, s.name) == (trace_id, "RunActivity:admit")]
     )
     attributes = {one.key: one.value.string_value for one in call.attributes}
     assert attributes["onceward.attempt.provider"] == "mail"

@@ -66,7 +66,7 @@ class Promises(RuleBasedStateMachine):
         self.met_an_outage = False
         self.failures_as_culprit = 0
         self.refused = False
-        self.step = None
+        self.step = self.story.first_call
         self.ask()
 
     def ask(self):
@@ -124,8 +124,6 @@ class Promises(RuleBasedStateMachine):
                 self.time_passes(turn)
             elif isinstance(self.step, steps.Dispatch) and turn == "worker lost":
                 self.end_step(facts.DispatchLost())
-            elif isinstance(self.step, steps.FirstCall) and turn == "redis":
-                self.end_step(facts.Declined())
             elif isinstance(self.step, steps.Recover) and turn == "breaker":
                 self.end_step(facts.NotCalled())
             elif isinstance(self.step, steps.Recover):

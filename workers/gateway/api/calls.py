@@ -2,7 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
@@ -16,7 +16,6 @@ from workers.gateway.api.problems import Refusal
 from workers.gateway.intake.errors import TooLarge
 from workers.gateway.intake.room import BODY_SECONDS, MAX_BODY_BYTES, SMALL_BYTES, Place
 
-M = TypeVar("M", bound=BaseModel)
 MAX_VALUES = MAX_REQUEST_BYTES // 2
 """As many as one request could hold. Parsed, each takes up to a hundred bytes."""
 
@@ -44,7 +43,7 @@ class Call:
                 raise InvalidRequest("request", "is nested too deeply") from None
             raise Refusal(400, f"the body is not JSON in UTF-8: {error}") from None
 
-    async def read(self, model: type[M], limit: int = SMALL_BYTES) -> M:
+    async def read[M: BaseModel](self, model: type[M], limit: int = SMALL_BYTES) -> M:
         try:
             return model.model_validate(await self.json(limit))
         except ValidationError as error:
@@ -65,7 +64,7 @@ class Call:
                 async for chunk in self.http.stream():
                     await make_room(len(body) + len(chunk))
                     body += chunk
-        except (TimeoutError, ClientDisconnect):
+        except TimeoutError, ClientDisconnect:
             raise Refusal(408, f"the body did not arrive within {BODY_SECONDS} s") from None
         return body
 

@@ -88,7 +88,7 @@ class Notifications:
             applied = decision.applied
         except NoAnswer:
             return Response(status_code=202)
-        except (NotFound, InvalidRequest, KeyConflict):
+        except NotFound, InvalidRequest, KeyConflict:
             pass  # the database may know how it ended
         record = await read_record(self._intake, workflow_id)
         if applied or record.state is State.CANCELLED:

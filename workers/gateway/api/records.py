@@ -35,7 +35,7 @@ async def read_record(intake: Intake, workflow_id: str) -> Record:
             with suppress(NotFound):
                 return await read(None)
             raise
-    except (NoAnswer, InvalidRequest, KeyConflict):  # a refusal's record is only in the database
+    except NoAnswer, InvalidRequest, KeyConflict:  # a refusal's record is only in the database
         if record := await _if_untouched(client, workflow_id):
             return record
         raise TryLater("it is stored, but its record cannot be read just now") from None

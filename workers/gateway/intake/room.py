@@ -40,7 +40,7 @@ class Room:
         self._uncollected_bytes = 0
 
     @contextmanager
-    def place(self) -> Iterator["Place"]:
+    def place(self) -> Iterator[Place]:
         """Keep the block open for as long as the body, or anything made from it, is in use."""
         place = Place(self)
         try:

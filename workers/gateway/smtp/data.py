@@ -24,7 +24,7 @@ async def read_data(reader: asyncio.StreamReader, place: Place) -> bytearray:
                 if (size := len(data) - len(_END)) > MAX_BODY_BYTES:
                     raise TooLarge("mail", f"is over the limit of {MAX_BODY_BYTES:,} bytes")
                 await place.grow_to(size, reading)
-        except (TooLarge, TryLater):
+        except TooLarge, TryLater:
             data.clear()
             place.leave()
             reading.reschedule(asyncio.get_running_loop().time() + BODY_SECONDS)

@@ -1,7 +1,6 @@
 """Turns a mail into one request for each of its recipients."""
 
 import hashlib
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from email.message import EmailMessage
@@ -18,10 +17,6 @@ from workers.gateway.smtp.parsing import parse
 LONGEST_KEY = 180
 _PREFIX = "x-onceward-"
 _FIELDS = ("key", "purpose", "priority", "sender")
-# Mail programs note the envelope in these, so they can name a blind copy.
-_ENVELOPE_HEADER = re.compile(
-    "(x-)?(original|envelope|apparently|rcpt)-to|x-(original-)?bcc|x-receiver", re.IGNORECASE
-)
 
 
 @dataclass(frozen=True)
@@ -43,8 +38,6 @@ class Mail:
 def read_mail(data: bytearray, default_purpose: str | None) -> Mail:
     """Raises `InvalidRequest`. It can take seconds, so call it in a thread."""
     message = parse(data)
-    for name in set(filter(_ENVELOPE_HEADER.fullmatch, message)):
-        del message[name]
     fields: dict[str, Any] = {"purpose": default_purpose} | _instructions(message)
     key = fields.pop("key", None) or _message_id(message)
     if not fields["purpose"]:

@@ -40,5 +40,5 @@ def parse(data: bytearray) -> EmailMessage:
             parser.feed(data[:_CHUNK_BYTES])
             del data[:_CHUNK_BYTES]
         return parser.close()
-    except (ValueError, LookupError, AttributeError, TypeError, RecursionError):
+    except ValueError, LookupError, AttributeError, TypeError, RecursionError:
         raise InvalidRequest("mail", "has a header that cannot be read") from None

@@ -47,7 +47,7 @@ async def records_of(client: Client, requests: list[Request]) -> list[tuple[str,
     async def read(request: Request) -> tuple[str, Record | None]:
         try:
             return request.to, await client.status(request.workflow_id, timeout=60)
-        except (NotFound, NoAnswer):
+        except NotFound, NoAnswer:
             return request.to, None
 
     return await map_concurrently(requests, read)

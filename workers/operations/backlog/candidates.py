@@ -73,7 +73,7 @@ class Candidates:
                 found = await unless_gone(_with_its_request(self._client, found)) or found
             except InvalidRequest:  # a worker will refuse it
                 return None
-            except (MissingKey, Undecryptable):
+            except MissingKey, Undecryptable:
                 self.unreadable += 1
         return found if selection.admits(found) else None
 

@@ -4,15 +4,13 @@ import uuid
 from collections.abc import AsyncIterator, Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
 from onceward import OncewardError
 from onceward.record import Signal
 from workers.operations.selection import SelectedRun, Selection
-
-Line = TypeVar("Line", bound=BaseModel)
 
 
 class PlanHeading(BaseModel):
@@ -69,7 +67,7 @@ class ReplayPlan:
                 if number > 1 and line.strip():
                     yield self._read(PlanLine, number, line)
 
-    def _read(self, model: type[Line], number: int, line: bytes) -> Line:
+    def _read[Line: BaseModel](self, model: type[Line], number: int, line: bytes) -> Line:
         try:
             return model.model_validate_json(line)
         except ValidationError:

@@ -171,7 +171,7 @@ class RunFinder:
         try:
             with suppress(ValueError, TypeError, IndexError, RecursionError):  # a bad request
                 request = dict(json.loads(self._client.codec.open(started.input.payloads[0]).data))
-        except (MissingKey, Undecryptable):
+        except MissingKey, Undecryptable:
             if not tags:
                 self.unread.add(listed.run_id)
         spelt = spellings(str(request.get("to") or ""))

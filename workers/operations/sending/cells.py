@@ -73,5 +73,5 @@ def _read(name: str, cell: str) -> Any:
     reader, expected = _READERS[name]
     try:
         return reader(cell)
-    except (ValueError, InvalidRequest):
+    except ValueError, InvalidRequest:
         raise InvalidRequest(name, f"must be {expected}") from None

@@ -156,7 +156,7 @@ def open_rows(path: Path, encoding: str) -> Iterator[RowReader]:
         raise BadFile(f"{path} is a workbook. Save it as CSV UTF-8")
     try:
         "".encode(encoding)
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise BadFile(f"--encoding: {encoding} is not a known encoding") from None
     encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     with sys.stdin.buffer if str(path) == "-" else path.open("rb") as binary:

@@ -34,7 +34,7 @@ async def listen(sandbox: Sandbox, stack: AsyncExitStack) -> None:
 class _Connection(asyncio.Protocol):
     """Cutting it also cuts the other calls that it carries, as with a real server."""
 
-    def __init__(self, sandbox: Sandbox, imitation: Imitation, peers: set["_Connection"]) -> None:
+    def __init__(self, sandbox: Sandbox, imitation: Imitation, peers: set[_Connection]) -> None:
         self._sandbox, self._imitation, self._peers = sandbox, imitation, peers
         self._h2 = H2Connection(H2Configuration(client_side=False))
         self._arriving: dict[int, tuple[dict[str, str], bytearray]] = {}

@@ -71,7 +71,7 @@ class ApnsImitation(Imitation):
                 reference=payload.get(REFERENCE_FIELD),
                 request=call,
             )
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except ValueError, LookupError, TypeError, AttributeError:
             raise Refusal(Reply.json(400, {"reason": "PayloadEmpty"})) from None
 
     def accept(self, letter: Letter) -> Reply:

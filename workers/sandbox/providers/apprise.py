@@ -46,7 +46,7 @@ class AppriseImitation(Imitation):
     def read(self, call: Call) -> Letter | None:
         try:
             found = _read(call) if call.method == "POST" else None
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             raise Refusal(self.fail(Rule(fault=Fault.REFUSE))) from None
         if found is None:
             return None

@@ -66,7 +66,7 @@ class FcmImitation(Imitation):
         try:
             body = json.loads(call.body)
             return None if body.get("validateOnly") else _letter(body["message"])
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except ValueError, LookupError, TypeError, AttributeError:
             raise Refusal(error(400, "INVALID_ARGUMENT")) from None
 
     def grant(self, call: Call) -> Reply:

@@ -64,7 +64,7 @@ class MailgunImitation(EmailImitation):
                 attempt=mail.attempt_number(form.get(f"v:{mail.ATTEMPT_FIELD}")),
                 request=form,
             )
-        except (ValueError, LookupError):
+        except ValueError, LookupError:
             raise Refusal(Reply.json(400, {"message": "A parameter is missing"})) from None
 
     def _wording(self, form: dict[str, Any]) -> tuple[str, str]:

@@ -63,7 +63,7 @@ class MessagesDevImitation(SmsImitation):
                 text=body["text"],
                 request=body,
             )
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             raise Refusal(_error(400, "missing_required_parameter", "Bad request.")) from None
 
     def accept(self, letter: Letter) -> Reply:

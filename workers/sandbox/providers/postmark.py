@@ -67,7 +67,7 @@ class PostmarkImitation(EmailImitation):
                 attempt=mail.attempt_number(metadata.get(mail.ATTEMPT_FIELD)),
                 request=body,
             )
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except ValueError, LookupError, TypeError, AttributeError:
             raise Refusal(error(422, 300, "Invalid email request.")) from None
         if any(len(name) > 20 or len(value) > 80 for name, value in metadata.items()):
             raise Refusal(error(422, 300, "Invalid metadata content."))

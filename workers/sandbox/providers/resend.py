@@ -57,7 +57,7 @@ class ResendImitation(EmailImitation):
                 idempotency_key=call.headers.get("idempotency-key"),
                 request=body,
             )
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             raise Refusal(error(422, "missing_required_field", "A field is missing.")) from None
         if key := letter.idempotency_key:
             earlier_id, earlier_body = self._by_key.get(key, ("", b""))

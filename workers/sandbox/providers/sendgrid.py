@@ -72,7 +72,7 @@ class SendGridImitation(EmailImitation):
                 attempt=mail.attempt_number(labels.get(mail.ATTEMPT_FIELD)),
                 request=body,
             )
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             raise Refusal(_error(400, "Bad Request")) from None
 
     def accept(self, letter: Letter) -> Reply:

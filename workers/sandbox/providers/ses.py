@@ -80,7 +80,7 @@ class SesImitation(EmailImitation):
                 attempt=mail.attempt_number(tags.get(mail.ATTEMPT_FIELD)),
                 request=body,
             )
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             raise Refusal(error(400, "BadRequestException", "Invalid input.")) from None
 
     def _wording(self, content: dict[str, Any]) -> tuple[str, str]:

@@ -59,7 +59,7 @@ class SlackImitation(Imitation):
                 attempt=labels.get(ATTEMPT_FIELD),
                 request=body,
             )
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except ValueError, LookupError, TypeError, AttributeError:
             raise Refusal(_error("invalid_arguments")) from None
 
     def accept(self, letter: Letter) -> Reply:

@@ -57,7 +57,7 @@ class StandardWebhookImitation(Imitation):
             text = str(data["text"]) if "text" in data else json.dumps(data)
         except standardwebhooks.WebhookVerificationError:
             raise Refusal(self.fail(Rule(fault=Fault.BAD_KEY))) from None
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             raise Refusal(Reply(400)) from None
         webhook_id = call.headers["webhook-id"]
         return Letter(

@@ -57,7 +57,9 @@ async def send(
     track_for: Annotated[float | None, _option("Collect evidence this long", "SECONDS")] = None,
     supersedes: Annotated[str | None, _option("Cancel older ones with this label", "LABEL")] = None,
     timezone: Annotated[str | None, _option("The recipient's, for quiet hours", "ZONE")] = None,
-    fallback: Annotated[str | None, _option("A message on another channel", "JSON")] = None,
+    fallback: Annotated[
+        str | None, _option("A message by another channel or sender", "JSON")
+    ] = None,
     require_approval: Annotated[
         bool, typer.Option("--require-approval", help="Park it until an operator approves")
     ] = False,
