@@ -29,7 +29,7 @@ from activities.providers.contract import LookupFailed
 from activities.recipients.addresses import mailbox
 from activities.store.events import START, Note, StreamEntry
 from onceward import OncewardError, history, visibility
-from onceward.record import Event, EventKind
+from onceward.record import Event, EventKind, Outcome
 from onceward.rpc import found, unless_gone
 from workflows.lifecycle.facts import Evidence
 
@@ -155,6 +155,7 @@ class Forwarder:
             primary = await self._primary_in_history(workflow_id, reference)
         to_signal: list[Parsed] = []
         late: list[Parsed] = []
+        needless: list[Parsed] = []
         async with asyncio.timeout(_SIGNAL_SECONDS):
             for entry, note in entries:
                 if note.event and primary and note.address_digests:
@@ -163,6 +164,8 @@ class Forwarder:
                 if note.event:
                     matters = _tells_of_delivery(note.event) or not is_accepted
                     (to_signal if is_within_cap and matters else late).append((entry, note))
+                    if is_within_cap and not matters:
+                        needless.append((entry, note))
                 elif is_within_cap and note.sealed:
                     reply = Evidence(reference=reference, reply=note.reply)
                     await self._signal(workflow_id, reply, RawValue(as_payload(note.sealed)))
@@ -171,10 +174,28 @@ class Forwarder:
                 late += to_signal
         # These go first, or each wait for the database would signal them again.
         await self._delivered([one for one in entries if one not in late])
+        if needless and await self._tell_if_in_doubt(workflow_id, reference, needless):
+            await self._delivered(needless)
+            late = [one for one in late if one not in needless]
         if late:
             with self._using_database():
                 await self._context.database.part(LateEvents).add(reference, _events_in(late))
             await self._delivered(late)
+
+    async def _tell_if_in_doubt(
+        self, workflow_id: str, reference: str, entries: list[Parsed]
+    ) -> bool:
+        """Redis can hold an answer that the workflow never got. Only its record shows that."""
+        with self._using_database():
+            rows = await self._context.database.part(RecordReader).by_reference([reference])
+        # Not the row's state, which also follows the events that the workflow was not told.
+        if (row := rows.get(reference)) and (
+            row.record.events or any(one.outcome is Outcome.ACCEPTED for one in row.record.attempts)
+        ):
+            return False
+        evidence = Evidence(reference=reference, events=_events_in(entries))
+        async with asyncio.timeout(_SIGNAL_SECONDS):
+            return await self._signal(workflow_id, evidence)
 
     async def _primary_in_history(self, workflow_id: str, reference: str) -> str | None:
         """Without it, a copy's bounce would count as the recipient's."""

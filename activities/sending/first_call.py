@@ -15,6 +15,7 @@ from temporalio import activity
 from temporalio.common import RawValue
 
 from activities.context import Context, this_workflow_id
+from activities.database.record_changes import revision_at
 from activities.finishing.saving import RecordSaver
 from activities.sending.dispatch import Dispatcher
 from activities.sending.loading import Checked
@@ -58,6 +59,8 @@ class FirstCaller:
         with suppress(Exception):  # the workflow then writes the record itself
             life.finished(step, result, now)
             if save := life.save_due(now):
+                # This worker may have lost the task, so any other write must outrank this one.
+                save.revision = revision_at(task.scheduled_at)
                 saved = await self._saver.save_record(save, argument)
                 made.record_saved = isinstance(saved, facts.Done)
         return made

@@ -8,9 +8,12 @@ from datetime import timedelta
 import pytest
 from temporalio.api.enums.v1 import EventType
 
+from activities.database.record_reader import RecordReader
+from tests.support.operating import QUICK_REVIEW, in_review
 from tests.support.runs import reset, start_plainly
 from tests.support.world import ROOT, eventually, id_of
 from workers.local.servers import python_process
+from workers.operations.interruptions import mark_interrupted
 
 COUNT = 5
 COMPLETED = EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
@@ -254,3 +257,42 @@ async def test_a_first_call_that_would_wait_for_the_rate_is_left_to_a_dispatch(w
     await world.has(3, "accepted")
     assert "dispatch" in [name for one in requests for name in await regular_activities(world, one)]
     assert len(world.sandbox.calls) == 3
+
+
+async def test_a_first_call_that_ends_after_its_run_was_terminated_leaves_it_marked(world):
+    await prepare(world, "4s")
+    await world.start()
+    world.sandbox.act_out("take-then-hang")
+    run = await start_plainly(world, request := world.request())
+    await eventually(lambda: world.received(request))
+    await run.terminate()
+
+    async def stored():
+        await mark_interrupted(world.client.temporal, world.database)
+        return await rows()
+
+    async def rows():
+        reference = run.result_run_id.replace("-", "")
+        found = await world.database.part(RecordReader).by_reference([reference])
+        return [(one.state, one.record.maybe_sent) for one in found.values()]
+
+    marked = await eventually(stored)
+    await world.stop_worker()  # it waits for the call
+    assert (marked, await rows()) == ([("terminated", True)],) * 2
+
+
+async def test_any_event_settles_a_doubt_though_redis_has_since_got_the_answer(world):
+    await world.start(gateway=True, **QUICK_REVIEW)
+    request = await in_review(world, "take-then-drop")
+    # What a frozen worker writes when it resumes.
+    (calls,) = await world.redis.keys("*calls:*")
+    claim = json.loads(await world.redis.hget(calls, "1"))
+    claim["called"]["attempt"]["outcome"] = "accepted"
+    await world.redis.hset(calls, "1", json.dumps(claim))
+    mail, (letter,) = world.sandbox.imitations["mail"], world.sandbox.received
+    await world.post("mail", mail.signed([mail.event(letter, "processed")]))
+
+    async def is_settled():  # by the workflow's own word, not the database's
+        return (await world.handle(request).query("status"))["state"] == "accepted"
+
+    await eventually(is_settled)

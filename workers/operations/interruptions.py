@@ -23,6 +23,8 @@ _INDEX_LAG = timedelta(minutes=2)
 _PAGE = 500
 _OVERDUE_AFTER = timedelta(hours=1)
 _OVERDUE_CHECKED = 200
+_EVENTS_IF_UNREAD = 3
+"""The start, the first task's scheduling, and the end."""
 
 
 async def mark_interrupted(temporal: Client, database: Database) -> None:
@@ -68,8 +70,11 @@ async def _ended(temporal: Client, listed: WorkflowExecution) -> Snapshot | None
     run = await unless_gone(handle.describe())
     if run is None or run.close_time is None or was_reset(run):
         return None
+    record = run_index.outline(run, reference_of(run))
+    # The index shows nothing of a first task until it ends, and that task can make a call.
+    record.maybe_sent |= record.priority is None and run.history_length > _EVENTS_IF_UNREAD
     return Snapshot(
-        record=run_index.outline(run, reference_of(run)),
+        record=record,
         # Above every write of this run, and below those of a later reset.
         revision=revision_at(run.close_time),
         provider=run.typed_search_attributes.get(visibility.PROVIDER),

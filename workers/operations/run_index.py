@@ -23,7 +23,7 @@ from workers.operations.selection import (
 from workflows.search_index import OPERATOR_MEMO
 
 UNREAD = f"{search.RUNNING} AND {visibility.PRIORITY.name} IS NULL"
-"""No worker has admitted it, so it has no attributes to be found by."""
+"""Its first workflow task has not ended, so it has no attributes to be found by."""
 CUT_SHORT = (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.TIMED_OUT)
 IS_CUT_SHORT = "ExecutionStatus IN ('Terminated', 'TimedOut')"
 _MAYBE_SENT = TAKEN | {State.UNKNOWN, State.REVIEW, State.UNRESOLVED}
@@ -44,7 +44,7 @@ async def listed(run: WorkflowExecution) -> ListedRun:
     elif state == State.DUPLICATE:
         known["note"] = REPEAT_NOTE
     elif "priority" not in known:
-        known["note"] = "no worker has read it yet"
+        known["note"] = "not yet read, or in its first call"
     return ListedRun(
         workflow_id=run.id,
         run_id=run.run_id,
