@@ -1,6 +1,7 @@
 """The HTTP API and SMTP in, beside a bare loop of starts. See docs/http-api.md.
 
 No worker runs, so that only taking notifications is measured. The gateway is a real process.
+The bare loop neither checks nor encrypts. On a busy machine, compare the CPU times.
 """
 
 import asyncio
@@ -100,7 +101,7 @@ def _fields(key: str) -> dict[str, Any]:
     return {"key": key, "purpose": "statement", "channel": "email", "to": f"{key}@example.com"}
 
 
-async def main(starts: int = 1000, rounds: int = 4, large: int = 16) -> None:
+async def main(starts: int = 500, rounds: int = 4, large: int = 4) -> None:
     """`starts` small messages a round, a fifth as many of 100 kB, and `large` of 25 MB at once."""
     await _measure("small", 0, starts, rounds)
     await _measure("100 kB attachment", 100_000, starts // 5, rounds)
@@ -126,30 +127,42 @@ async def _measure(title: str, file_bytes: int, count: int, rounds: int) -> None
             if file_bytes < MAX_ATTACHMENT_BYTES:  # Temporal takes no start of that size
                 ways = {BARE: callers.bare, f"HTTP, batches of {BATCH}": callers.batch} | ways
             print(f"{title}, {count:,} a round:")
-            await _compare(ways, count, rounds, psutil.Process(gateway.process.pid))
+            assert local.server
+            assert local.server.process
+            processes = {
+                "caller": psutil.Process(),
+                "gateway": psutil.Process(gateway.process.pid),
+                "Temporal": psutil.Process(local.server.process.pid),
+            }
+            await _compare(ways, count, rounds, processes)
             print(f"  the gateway's peak memory: {gateway.peak_mb():.0f} MB", flush=True)
 
 
-async def _compare(ways: dict[str, Way], count: int, rounds: int, gateway: psutil.Process) -> None:
+async def _compare(
+    ways: dict[str, Way], count: int, rounds: int, processes: dict[str, psutil.Process]
+) -> None:
     rates: dict[str, list[float]] = {name: [] for name in ways}
-    cpu = dict.fromkeys(ways, 0.0)
+    cpu_ms = {name: dict.fromkeys(processes, 0.0) for name in ways}
     for place, way in enumerate(ways.values()):
-        await way([f"warm-up-{place}"])
+        await way([f"warm-up-{place}-{n}" for n in range(AT_ONCE if BARE in ways else 1)])
     for number in range(rounds):
         # The order turns, as the server slows down while it fills.
         for place, name in enumerate(([*ways] * 2)[number % len(ways) :][: len(ways)]):
             keys = [f"r{number}-w{place}-c{n}" for n in range(count)]
-            began, cpu_before = time.perf_counter(), sum(gateway.cpu_times()[:2])
+            began, before = time.perf_counter(), _cpu_seconds(processes)
             await ways[name](keys)
             rates[name].append(count / (time.perf_counter() - began))
-            cpu[name] += sum(gateway.cpu_times()[:2]) - cpu_before
+            for part, seconds in _cpu_seconds(processes).items():
+                cpu_ms[name][part] += 1000 * (seconds - before[part]) / count / rounds
     for name, each in rates.items():
-        rate = statistics.harmonic_mean(each)
-        share = (
-            f", {rate / statistics.harmonic_mean(rates[BARE]):.0%} of bare" if BARE in ways else ""
-        )
-        print(
-            f"  {name}: {rate:.1f} a second{share}"
-            f" (rounds from {min(each):.1f} to {max(each):.1f}),"
-            f" {1000 * cpu[name] / count / rounds:.2f} ms of the gateway's CPU each"
-        )
+        rate, cpu = statistics.harmonic_mean(each), cpu_ms[name]
+        print(f"  {name}: {rate:.1f} a second (rounds from {min(each):.1f} to {max(each):.1f})")
+        print("    ms of CPU each:", ", ".join(f"{part} {ms:.2f}" for part, ms in cpu.items()))
+        if BARE in ways and name != BARE:
+            by_cpu = sum(cpu_ms[BARE].values()) / sum(cpu.values())
+            by_clock = rate / statistics.harmonic_mean(rates[BARE])
+            print(f"    {by_clock:.0%} of bare by the clock, {by_cpu:.0%} by the CPU of all three")
+
+
+def _cpu_seconds(processes: dict[str, psutil.Process]) -> dict[str, float]:
+    return {part: sum(process.cpu_times()[:2]) for part, process in processes.items()}

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections import defaultdict
 from contextlib import nullcontext, suppress
 from typing import Any
@@ -48,6 +49,7 @@ class Notifications:
     async def send_batch(self, call: Call) -> Response:
         drafts = (await call.read(Batch, MAX_BODY_BYTES)).notifications
         self._intake.rates.charge(call.source, len(drafts))
+        called_at = time.monotonic()
         turns: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
 
         async def check(draft: Any) -> Checked | BatchResult:
@@ -64,7 +66,7 @@ class Notifications:
             series = one.supersedes and (one.supersedes, fold_address(one.channel, one.to))
             try:
                 async with turns[one.workflow_id], turns[series] if series else nullcontext():
-                    started = await self._starter.start(checked)
+                    started = await self._starter.start(checked, called_at, among=len(drafts))
             except KeyConflict as error:
                 return _refused(error)
             return BatchResult(status=_code_of(started), workflow_id=started.workflow_id)
@@ -97,7 +99,7 @@ class Notifications:
         raise Refusal(409, detail, workflow_id=workflow_id, state=record.state)
 
     async def _start(self, source: str, draft: Any) -> Submission:
-        return await self._starter.start(await self._starter.check(source, draft))
+        return await self._starter.start(await self._starter.check(source, draft), time.monotonic())
 
 
 def _code_of(started: Submission) -> int:

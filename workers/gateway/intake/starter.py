@@ -16,15 +16,19 @@ from activities.database.connection import (
     URGENT_TIMEOUT_SECONDS,
     DatabaseUnavailable,
 )
-from activities.database.used_keys import UsedKey, UsedKeys
+from activities.database.key_lookups import KeyLookups
+from activities.database.used_keys import UsedKey
 from onceward.client import Client, Submission
 from onceward.errors import InvalidRequest, KeyConflict
 from onceward.request import Priority, Request
+from workers.gateway.intake.bulk_pace import BulkPace
 from workers.gateway.intake.errors import TooLarge
 
 AT_ONCE = 32
 """Of the notifications in one batch or mail."""
 START_SECONDS = 5
+_FEW = 5
+"""An alert to a small team is no bulk work."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Starter:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._client = Client(context.temporal, keys={})
+        self._pace = BulkPace(context)
 
     @property
     def client(self) -> Client:
@@ -60,11 +65,21 @@ class Starter:
                 await check_files(prepared, config)
         return Checked(request, first_use)
 
-    async def start(self, checked: Checked) -> Submission:
-        """Raises `KeyConflict`, or an error after which the same call may be made again."""
+    async def start(self, checked: Checked, called_at: float, among: int = 1) -> Submission:
+        """Raises `KeyConflict`, or an error after which the same call may be made again.
+
+        The call came at `called_at`, by `time.monotonic`, with `among` notifications in all.
+        """
         if first := checked.first_use:
             return Submission(first.workflow_id, first_run_id(first.reference), repeated=True)
-        return await self.client.submit(checked.request, timeout=START_SECONDS)
+        priority = checked.request.priority
+        is_bulk = priority is Priority.BULK or (priority is Priority.NORMAL and among > _FEW)
+        if is_bulk:
+            await self._pace.turn(called_at)
+        started = await self.client.submit(checked.request, timeout=START_SECONDS)
+        if is_bulk:
+            self._pace.note_stored(started.workflow_id)
+        return started
 
     async def _read(self, source: str, draft: Any) -> Request:
         if not isinstance(draft, dict):
@@ -82,6 +97,6 @@ class Starter:
         is_urgent = request.priority is Priority.CRITICAL
         timeout = URGENT_TIMEOUT_SECONDS if is_urgent else TIMEOUT_SECONDS
         try:
-            return await self._context.database.part(UsedKeys).find(request.workflow_id, timeout)
+            return await self._context.database.part(KeyLookups).find(request.workflow_id, timeout)
         except DatabaseUnavailable:  # Temporal knows the recent keys, and a worker asks again
             return None

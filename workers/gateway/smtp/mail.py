@@ -36,7 +36,7 @@ class Mail:
 
 
 def read_mail(data: bytearray, default_purpose: str | None) -> Mail:
-    """Raises `InvalidRequest`. It can take seconds, so call it in a thread."""
+    """Raises `InvalidRequest`. A large mail can take seconds."""
     message = parse(data)
     fields: dict[str, Any] = {"purpose": default_purpose} | _instructions(message)
     key = fields.pop("key", None) or _message_id(message)
