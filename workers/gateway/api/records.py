@@ -24,7 +24,12 @@ async def read_record(intake: Intake, workflow_id: str) -> Record:
 
     async def read(database: Database | None) -> Record:
         sources = Sources(client=client, database=database)
-        details = await gather_record(sources, context.store, workflow_id, timeout=TEMPORAL_SECONDS)
+        try:
+            details = await gather_record(
+                sources, context.store, workflow_id, timeout=TEMPORAL_SECONDS
+            )
+        except NotFound as error:  # the database lacks one that is still under way
+            raise sources.temporal_error or error from None
         events = [*details.record.events, *details.late_events]
         return details.record.model_copy(update={"events": events})
 
