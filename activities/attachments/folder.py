@@ -5,6 +5,7 @@ import hashlib
 import os
 import stat
 import uuid
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -24,6 +25,7 @@ class Folder(FileStore):
     def __init__(self, root: Path) -> None:
         self._root = root
         self._threads = Threads(8)  # its own, so that a mount which hangs stops nothing else
+        weakref.finalize(self, self._threads.close)  # with one for each source, some get dropped
 
     async def _describe(self, key: str, hash_small: bool) -> FileState:
         state, _ = await self.read(key, _QUICK_TO_HASH if hash_small else 0)

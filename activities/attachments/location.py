@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import unquote
 
+SOURCE = "{source}"
+"""In an allowed prefix, it stands for the source of the request."""
 _FORMS = re.compile(
     r"s3://(?P<bucket>[a-z0-9][a-z0-9._-]*)(?:/(?P<key>.*))?"
     r"|file://(?:localhost)?/(?P<encoded>.*)"
@@ -37,6 +39,13 @@ class Location:
     @classmethod
     def of(cls, path: Path) -> Self:
         return cls(None, path.absolute().parts[1:])
+
+    @property
+    def is_per_source(self) -> bool:
+        return SOURCE in self.parts
+
+    def for_source(self, source: str) -> Location:
+        return Location(self.bucket, tuple(source if one == SOURCE else one for one in self.parts))
 
     def key_under(self, prefix: Location) -> str | None:
         """The rest of its path, or None. Whole names are compared, so /a does not hold /ab."""

@@ -36,10 +36,11 @@ def place_of(uri: str, source: str, settings: Settings) -> Place:
     location = Location.read(uri)
     if uploads and location.key_under(uploads):
         raise ValueError("lies in attachments.store, which only Onceward may read")
-    for prefix in sorted(settings.attachments.allow, key=lambda one: len(one.parts)):
+    allowed = [prefix.for_source(source) for prefix in settings.attachments.allow]
+    for prefix in sorted(allowed, key=lambda one: len(one.parts)):
         if key := location.key_under(prefix):
             return Place(prefix, key)
-    raise ValueError("is not under a prefix that attachments.allow lists")
+    raise ValueError(f"is not under a prefix that attachments.allow lists for the source {source}")
 
 
 def upload_prefix(settings: Settings) -> Location | None:
