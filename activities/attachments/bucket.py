@@ -1,8 +1,8 @@
 """Files in S3, or in a store that speaks its protocol."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -27,11 +27,11 @@ class Bucket(FileStore):
         self._prefix, self._settings = prefix, settings
 
     async def _describe(self, key: str, hash_small: bool) -> FileState:
-        with self._errors():
+        async with self._reading(key):
             return _state(await self._client.head_async(self._whole(key)))
 
     async def read(self, key: str, most: int) -> tuple[FileState, bytes]:
-        with self._errors():
+        async with self._reading(key):
             answer = await self._client.get_async(self._whole(key))
             state = _state(answer.meta)
             return state, bytes(await answer.bytes_async()) if state.size <= most else b""
@@ -71,6 +71,21 @@ class Bucket(FileStore):
             retry_config={"max_retries": 1, "retry_timeout": timedelta(seconds=5)},
         )
 
+    @asynccontextmanager
+    async def _reading(self, key: str) -> AsyncIterator[None]:
+        """A missing bucket, or a proxy with no store behind it, answers 404 for every file too."""
+        whole = self._whole(key)
+        try:
+            with self._errors():
+                yield
+        except NoFile:
+            try:
+                await self._client.list_with_delimiter_async(whole)
+            except (exceptions.BaseError, OSError) as error:
+                if _status(error) != "403":  # the store is there, but we may not list it
+                    raise self._down(error) from None
+            raise
+
     @contextmanager
     def _errors(self) -> Iterator[None]:
         """The library's own texts quote the file's name."""
@@ -81,9 +96,17 @@ class Bucket(FileStore):
         except exceptions.PermissionDeniedError, exceptions.UnauthenticatedError:
             raise StoreDown(f"s3://{self._prefix.bucket}: access is denied") from None
         except (exceptions.BaseError, OSError) as error:
-            status = re.search(r"status code: (\d{3})", str(error))
-            cause = f"HTTP {status[1]}" if status else "check its endpoint, region and credentials"
-            raise StoreDown(f"s3://{self._prefix.bucket}: the request failed ({cause})") from None
+            raise self._down(error) from None
+
+    def _down(self, error: Exception) -> StoreDown:
+        status = _status(error)
+        cause = f"HTTP {status}" if status else "check its endpoint, region and credentials"
+        return StoreDown(f"s3://{self._prefix.bucket}: the request failed ({cause})")
+
+
+def _status(error: Exception) -> str | None:
+    found = re.search(r"status code: (\d{3})", str(error))
+    return found[1] if found else None
 
 
 def _state(meta: ObjectMeta) -> FileState:

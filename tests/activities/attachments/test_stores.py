@@ -71,7 +71,29 @@ def test_an_upload_is_only_for_its_own_source_even_if_its_folder_is_allowed():
         place_of(UPLOAD.replace("upload:/", "/data/a/uploads"), "other", allowed)
 
 
-@pytest.mark.parametrize("prefix", ["statements", "/data/*", "gs://bank", "/data/../etc", ""])
+@pytest.mark.parametrize("base", ["/data", "s3://bank"])
+def test_a_prefix_with_source_is_open_to_that_source_alone(base):
+    allowed = settings(allow=[f"{base}/{{source}}/out", f"{base}/terms"])
+    place = place_of(f"{base}/shop/out/a.pdf", "shop", allowed)
+    # The prefix is also what a symbolic link may not lead out of.
+    assert (place.prefix.parts[-2:], place.key) == (("shop", "out"), "a.pdf")
+    assert place_of(f"{base}/terms/a.pdf", "loans", allowed).key == "a.pdf"
+    for folder in ("shop", "loans2", "{source}"):
+        with pytest.raises(ValueError, match="lists for the source loans"):
+            place_of(f"{base}/{folder}/out/a.pdf", "loans", allowed)
+
+
+@pytest.mark.parametrize(
+    "section", [{"allow": ["/data/a/{source}", "/data"]}, {"store": "/data/{source}"}]
+)
+def test_a_source_in_a_prefix_where_it_would_do_nothing_is_an_error_in_the_settings(section):
+    with pytest.raises(BadSettings, match=r"attachments\.\w+: .*\{source\}"):
+        settings(**section)
+
+
+@pytest.mark.parametrize(
+    "prefix", ["statements", "/data/*", "gs://bank", "/data/../etc", "", "/data/{customer}"]
+)
 def test_a_prefix_that_cannot_mean_what_it_says_is_an_error_in_the_settings(prefix):
     with pytest.raises(BadSettings, match=r"attachments\.allow\.0: (must|takes)"):
         settings(allow=[prefix])
@@ -143,7 +165,7 @@ async def test_callers_do_not_queue_up_behind_a_silent_store(monkeypatch):
     assert len(connections) <= 2
 
 
-async def test_a_bucket_takes_a_key_as_it_is_written():
+async def test_a_bucket_takes_a_key_as_it_is_written_and_is_down_if_it_is_missing():
     with s3_server("bank") as (port, s3):
         allowed, key = settings(port), "relevé 1+#%20?[x].pdf"
         store = store_at(allowed.attachments.allow[1], allowed)
@@ -156,3 +178,7 @@ async def test_a_bucket_takes_a_key_as_it_is_written():
             await store.remove(key)
         with pytest.raises(NoFile):
             await store.read(key, 5)
+        s3.delete_bucket(Bucket="bank")
+        for asking in (store.describe(key, hash_small=True), store.read(key, 5)):
+            with pytest.raises(StoreDown, match="HTTP 404"):
+                await asking
