@@ -247,7 +247,7 @@ def test_an_empty_value_means_the_same_in_csv_and_json_lines(rehearse, tmp_path,
     row = {"customer": "7", "to": "+12025550123", "send_at": ""}
     as_json = json.dumps(row | {"content": {"variables": {"first_name": " "}}})
     for content in ("customer,to,send_at,first_name\n7,+12025550123,, ", f"\n{as_json}"):
-        assert_problems(rehearse(content, TEMPLATED, name="rows.txt"), {2: "first_name"})
+        assert_problems(rehearse(content, TEMPLATED, name="rows.txt"), {2: "name: is empty"})
         result = rehearse(content, f"{TEMPLATED} --var first_name=you", name="rows.txt")
         assert (result.exit_code, "you" in str(result.summary["samples"])) == (0, True)
 
@@ -296,7 +296,7 @@ def test_bad_json_lines_are_reported_and_the_rest_go(rehearse):
 def test_without_the_workers_settings_it_checks_what_it_can_and_says_so(rehearse, tmp_path):
     rows = f"{PLAIN}008,+12025550124,\n009,12025550125,Al\n"
     result = rehearse(rows, TEMPLATED, secret=None)
-    assert_problems(result, {3: "'first_name' is undefined", 4: "to: needs + and a country code"})
+    assert_problems(result, {3: "first_name: is empty", 4: "to: needs + and a country code"})
     assert result.summary["not_checked"].startswith("senders' permissions")
     assert "MAIL_KEY is not set" in result.summary["not_checked"]
 

@@ -51,24 +51,33 @@ class FileRun:
                 self._report.add(line, Verdict.INVALID, row)
                 continue
             try:
-                request = self._request(self._to_draft(row))
-                checked = self._checker.check(request)
+                request, checked = self._checked(self._to_draft(row))
             except InvalidRequest as error:
                 self._report.add(line, Verdict.INVALID, error)
             else:
                 yield line, request, checked
 
-    def _request(self, row: Draft) -> Request:
+    def _checked(self, row: Draft) -> tuple[Request, CheckedRequest]:
         """CSV and JSON Lines meet here, so that both have one rule for an empty value."""
         row, empty_variables = without_empty(row)
         draft = with_defaults(row, self._defaults)
-        if not self._checker.templates:  # only a template can say that it does without one
-            for name in empty_variables:
-                if name not in draft["content"]["variables"]:
-                    raise InvalidRequest(f"content.variables.{name[:60]}", "is empty")
+        empty = [name for name in empty_variables if name not in draft["content"]["variables"]]
+        if empty and not self._checker.templates:  # only a template can do without one
+            raise _is_empty(empty[0])
         if isinstance(zone := draft.get("timezone"), str):
             draft["timezone"] = normalised("timezone", time_zone, zone)
-        return Request.read(draft)
+        request = Request.read(draft)
+        try:
+            return request, self._checker.check(request)
+        except InvalidRequest as error:
+            for name in empty:
+                if error.problem.endswith(f": {name!r} is undefined"):
+                    raise _is_empty(name) from None
+            raise
+
+
+def _is_empty(variable: str) -> InvalidRequest:
+    return InvalidRequest(f"content.variables.{variable[:60]}", "is empty")
 
 
 async def submit_rows(rows: GoodRows, client: Client, concurrency: int, report: FileReport) -> None:
