@@ -1,5 +1,6 @@
 """The request of a notification's fallback."""
 
+import hashlib
 from datetime import datetime
 
 from onceward.fields import MAX_LABEL
@@ -35,6 +36,13 @@ def fallback_of(request: Request, deadline: datetime | None = None) -> Request:
     )
     if request.fallback.channel is not request.channel:
         return Request.read(fields)
-    # It starts late, so under the same label it would cancel a newer notification.
-    label = request.supersedes and f"fallback:{request.supersedes}"[:MAX_LABEL]
+    label = request.supersedes and _own_label(request.supersedes)
     return _OnTheSameChannel.read(fields | {"supersedes": label})
+
+
+def _own_label(label: str) -> str:
+    """A fallback starts late, so under the same label it would cancel a newer notification."""
+    if len(own := f"fallback:{label}") <= MAX_LABEL:
+        return own
+    # Cut short, two labels could become one and cancel each other's fallbacks.
+    return f"fallback:{hashlib.sha256(label.encode()).hexdigest()}"

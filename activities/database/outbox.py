@@ -19,6 +19,7 @@ LEASE = timedelta(seconds=5)
 """How long other relays leave a taken row alone. It saves work only, as a start can be repeated."""
 RETRY_AFTER = timedelta(seconds=1)
 _TIMEOUT_SECONDS = 30
+_PAGE_ROWS = 20  # a row can hold 25 MB of attachments
 
 _rows = sa.table(
     TABLE,
@@ -169,6 +170,20 @@ class OutboxTable:
         """Delete these rows, if they are stuck."""
         delete = _rows.delete().where(_rows.c.id.in_(ids), ~_WAITING | _lacks_key(key_ids))
         return await self._write(lambda connection: connection.execute(delete).rowcount)
+
+    async def next_rows(self, after: int | None) -> list[Row]:
+        """A few rows in any state, by id. It takes none of them."""
+        query = sa.select(*_rows.c["id", "priority", "created_at", "key_id", "request"])
+        query = query if after is None else query.where(_rows.c.id > after)
+        page = query.order_by(_rows.c.id).limit(_PAGE_ROWS)
+        return [
+            Row(row.id, row.priority, _moment(row.created_at), row.key_id, _bytes(row.request))
+            for row in await self._read(lambda connection: connection.execute(page).all())
+        ]
+
+    async def delete(self, ids: Collection[int]) -> None:
+        delete = _rows.delete().where(_rows.c.id.in_(ids))
+        await self._write(lambda connection: connection.execute(delete))
 
     def _take(
         self,

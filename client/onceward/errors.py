@@ -59,7 +59,7 @@ class Unavailable(OncewardError):
 
     def of_a_write(self, stored: bool | None) -> Unavailable:
         """The same error, saying whether the request or decision was stored."""
-        return Unavailable(f"{self}. {_STORED[stored]}", stored)
+        return Unavailable(f"{str(self).rstrip('. ')}. {_STORED[stored]}", stored)
 
 
 class BadSetup(OncewardError, ValueError):

@@ -56,14 +56,25 @@ def _fields(message: EmailMessage, options: MailerOptions) -> dict[str, Any]:
 
 def _content(message: EmailMessage) -> dict[str, Any]:
     message = copy.copy(message)
-    headers = message.extra_headers.items()
-    message.extra_headers = {k: v for k, v in headers if not k.lower().startswith(_PREFIX)}
+    message.extra_headers = _headers(message.extra_headers)
     message.attachments = [_unchanged(attachment) for attachment in message.attachments]
     content = content_of(message.message(policy=_POLICY))
     if content.get("from_address") in _NO_FROM:
         del content["from_address"]
     # As it was given, since a parser decodes any text that looks like an encoded word.
     return content | {"subject": str(message.subject)}
+
+
+def _headers(given: dict[str, Any]) -> dict[str, Any]:
+    """Providers write their own Message-ID. In References, the caller's still joins a thread."""
+    headers = {k: v for k, v in given.items() if not k.lower().startswith(_PREFIX)}
+    names = {name.lower(): name for name in headers}
+    if "message-id" in names and (own := headers.pop(names["message-id"])):
+        name = names.get("references", "References")
+        earlier = headers.get(name) or headers.get(names.get("in-reply-to", "")) or ""
+        ids = [*str(earlier).split(), f"<{str(own).strip('<> ')}>"]
+        headers[name] = " ".join(dict.fromkeys(ids))
+    return headers
 
 
 def _unchanged(attachment: Any) -> Any:
@@ -86,9 +97,10 @@ def _recipients(message: EmailMessage) -> dict[str, dict[str, list[str]]]:
     """The `to` of each request, with its `cc` and `bcc`. An address counts where it is first."""
     seen: set[str] = set()
     to, cc, bcc = (_new(name, getattr(message, name), seen) for name in ("to", "cc", "bcc"))
-    if not to or max(len(cc), len(bcc)) > _MOST_COPIES:
-        return {address: {} for address in to + cc + bcc}
-    return {to[0]: {"cc": cc, "bcc": bcc}} | {address: {} for address in to[1:]}
+    if len(to) == 1 and max(len(cc), len(bcc)) <= _MOST_COPIES:
+        return {to[0]: {"cc": cc, "bcc": bcc}}
+    # Copies that went with one of several would be lost if that one were suppressed.
+    return {address: {} for address in to + cc + bcc}
 
 
 def _new(field: str, addresses: list[object], seen: set[str]) -> list[str]:

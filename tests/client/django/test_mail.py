@@ -107,6 +107,22 @@ def test_a_mail_with_a_key_makes_the_same_request_each_time():
     assert first["content"]["attachments"][0]["content_type"] == f"{kind}; charset=utf-8"
 
 
+@pytest.mark.parametrize(
+    ("headers", "expected"),
+    [
+        ({"Message-ID": "<2@shop>"}, {"References": "<2@shop>"}),
+        ({"message-id": "2@shop", "references": "<1@shop>"}, {"references": "<1@shop> <2@shop>"}),
+        (
+            {"Message-ID": "<2@shop>", "In-Reply-To": "<1@shop>"},
+            {"In-Reply-To": "<1@shop>", "References": "<1@shop> <2@shop>"},
+        ),
+    ],
+)
+def test_a_callers_message_id_is_kept_in_references(headers, expected):
+    message(headers=headers).send()
+    assert written()[0]["content"]["headers"] == expected
+
+
 def test_every_part_of_a_mail_is_carried():
     (logo := MIMEPart()).set_content(b"PNG", "image", "png", cid="<logo>")
     link = f"<https://shop.example/{'u' * 200}>"
@@ -149,7 +165,7 @@ def test_every_part_of_a_mail_is_carried():
         ({"cc": [SAM], "bcc": [ANA]}, [(ZOE, [SAM], [ANA])]),
         (
             {"to": [ZOE, SAM, f"Zoë <{ZOE.upper()}>"], "cc": [SAM, ANA], "bcc": [ANA, BOB, ""]},
-            [(ZOE, [ANA], [BOB]), (SAM, None, None)],
+            [(address, None, None) for address in (ZOE, SAM, ANA, BOB)],
         ),
         ({"to": [], "bcc": [ZOE, SAM]}, [(ZOE, None, None), (SAM, None, None)]),
         (
