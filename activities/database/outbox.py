@@ -39,6 +39,15 @@ _IS_DUE = sa.and_(
     ),
 )
 _ANY_DUE = sa.select(_rows.c.id).where(_IS_DUE).order_by(_rows.c.priority, _rows.c.id).limit(1)
+# Built once, as a busy relay runs them many times a second.
+_IS_NAMED = _rows.c.id.in_(sa.bindparam("ids", expanding=True))
+_DELETE = _rows.delete().where(_IS_NAMED)
+_TAKE = (
+    _rows.update()
+    .where(_IS_NAMED)
+    .values(taken_until=sa.bindparam("until", type_=Moment))
+    .returning(*_rows.c["id", "created_at", "key_id", "request"])
+)
 
 
 @dataclass(frozen=True)
@@ -100,6 +109,14 @@ class OutboxTable:
         engine, name = self._database.engine, self._database.url.database or "outbox"
         self._is_sqlite = engine.dialect.name == "sqlite"
         self.name = Path(name).stem if self._is_sqlite else name
+        length = sa.func.length if self._is_sqlite else sa.func.octet_length
+        self._due = (
+            sa.select(_rows.c.id, length(_rows.c.request))
+            .where(_rows.c.priority == sa.bindparam("priority"), _IS_DUE)
+            .order_by(_rows.c.id)
+            .limit(sa.bindparam("most", type_=sa.Integer))
+            .with_for_update(skip_locked=True)
+        )
         if self._is_sqlite:
             sa.event.listen(engine, "connect", _read_any_text)
 
@@ -182,8 +199,7 @@ class OutboxTable:
         ]
 
     async def delete(self, ids: Collection[int]) -> None:
-        delete = _rows.delete().where(_rows.c.id.in_(ids))
-        await self._write(lambda connection: connection.execute(delete))
+        await self._write(lambda connection: connection.execute(_DELETE, {"ids": list(ids)}))
 
     def _take(
         self,
@@ -193,23 +209,15 @@ class OutboxTable:
         now: datetime,
         key_ids: Collection[str],
     ) -> list[Row]:
-        length = sa.func.length if self._is_sqlite else sa.func.octet_length
-        query = (
-            sa.select(_rows.c.id, length(_rows.c.request))
-            .where(_rows.c.priority == priority.value, _IS_DUE)
-            .order_by(_rows.c.id)
-            .limit(room.rows)
-            .with_for_update(skip_locked=True)
-        )
+        values = {"priority": priority.value, "most": room.rows, "key_ids": list(key_ids)}
         ids, size = [], 0
-        for row_id, one_size in connection.execute(query, {"now": now, "key_ids": list(key_ids)}):
+        for row_id, one_size in connection.execute(self._due, values | {"now": now}):
             if size < room.size:
                 ids.append(row_id)
                 size += one_size
         if not ids:
             return []
-        columns = _rows.c["id", "created_at", "key_id", "request"]
-        taken = connection.execute(_update(ids, taken_until=now + LEASE).returning(*columns))
+        taken = connection.execute(_TAKE, {"ids": ids, "until": now + LEASE})
         return [
             Row(row.id, priority, _moment(row.created_at), row.key_id, _bytes(row.request))
             for row in sorted(taken, key=lambda row: row.id)
@@ -230,7 +238,7 @@ class OutboxTable:
 
 def _apply(connection: sa.Connection, changes: Changes, now: datetime) -> None:
     if changes.started:
-        connection.execute(_rows.delete().where(_rows.c.id.in_(changes.started)))
+        connection.execute(_DELETE, {"ids": changes.started})
     for ids, wait in ((changes.renewed, LEASE), (changes.put_back, RETRY_AFTER)):
         if ids:
             connection.execute(_update(ids, taken_until=now + wait))
