@@ -20,7 +20,7 @@ from activities.settings.model import Settings
 from activities.store.used_keys import CapCheck, FirstUse
 from onceward import visibility
 from onceward.errors import KeyConflict
-from onceward.record import Original, State
+from onceward.record import MAYBE_SENT, Original, State
 from onceward.request import Priority, Request
 from workflows.lifecycle import facts, steps, timing
 from workflows.lifecycle.plan import Plan
@@ -63,7 +63,10 @@ class KeyUse:
         )
         # A task took the key and left no trace: one of an earlier run with this reference, or one
         # that Temporal kept only in memory, as it does for an update during a start delay.
-        if taken.again and not task.is_retry and is_due_at_once(request, task):
+        left_no_trace = not task.is_retry and is_due_at_once(request, task)
+        # Only the database knows of a call that both a reset and a Redis loss have hidden.
+        was_called = remembered and remembered.state in MAYBE_SENT
+        if taken.again and (left_no_trace or was_called):
             admitted.lost_task_at = admitted.lost_task_at or task.started_at
         if first := taken.first:
             if remembered and remembered.run_id == first.run_id:

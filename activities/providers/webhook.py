@@ -20,7 +20,6 @@ from activities.providers.contract import (
 from activities.providers.http import HttpAdapter, NotSent, Response, by_status
 from activities.setting_types import Duration, Secrets, Section, Url
 from onceward.content import Channel, WebhookContent
-from onceward.errors import InvalidRequest
 from onceward.fields import Matching
 from onceward.record import Outcome
 
@@ -75,12 +74,6 @@ class StandardWebhook(HttpAdapter[StandardWebhookSettings, WebhookContent]):
         if to not in self.settings.endpoints:
             raise ValueError("is not the name of an endpoint in the provider's settings")
         return to
-
-    def check(self, message: Message[WebhookContent]) -> None:
-        try:
-            _body(message)
-        except ValueError:
-            raise InvalidRequest("content.data", "holds a number that JSON cannot carry") from None
 
     def route(self, message: Message[WebhookContent]) -> str:
         return message.to

@@ -55,7 +55,7 @@ class Caller:
         """As a caller must while Temporal is away."""
         for _ in range(120):
             with suppress(RPCError):
-                return await self._stack.client.submit(request)
+                return await self._stack.client.submit(request, timeout=None)
             await asyncio.sleep(1)
         raise TimeoutError("Temporal did not come back")
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from onceward.fields import Label, Matching, OneLine, Strict, line
+from onceward.fields import MAX_LABEL, Matching, OneLine, Strict, line
 
 MAX_ATTACHMENT_BYTES = 25 * 1024 * 1024
 """For the files of one message together."""
@@ -42,7 +42,7 @@ def _media_type(text: str) -> str:
 class Attachment(Strict):
     """It has either `content` or a `uri`."""
 
-    filename: Label
+    filename: Annotated[str, line(MAX_LABEL), OneLine]
     content: str | None = Field(None, min_length=1, description="The file's bytes in base64")
     uri: Annotated[str, line(2000), OneLine] | None = Field(
         None, description="Where the workers can read the file: file:///path or s3://bucket/key"

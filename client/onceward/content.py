@@ -6,7 +6,6 @@ from typing import Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
-    ConfigDict,
     Field,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
@@ -106,8 +105,6 @@ EventType = Annotated[
 
 class ProviderTemplate(Strict):
     """A template that is kept at the provider, which also fills it in."""
-
-    model_config = ConfigDict(allow_inf_nan=False)  # JSON would turn them into null
 
     name: TemplateName = Field(description="Each provider's settings give its id for this name")
     variables: Json = {}

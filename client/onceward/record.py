@@ -30,6 +30,7 @@ class State(StrEnum):
 UNDER_WAY = frozenset({State.SCHEDULED, State.PENDING, State.HELD})
 COULD_SEND = UNDER_WAY | {State.PARKED, State.UNKNOWN, State.REVIEW}
 TAKEN = frozenset({State.ACCEPTED, State.DELIVERED, State.UNDELIVERED})
+MAYBE_SENT = TAKEN | {State.UNKNOWN, State.REVIEW, State.UNRESOLVED}
 CERTAINLY_UNSENT = frozenset({State.REJECTED, State.EXPIRED, State.CANCELLED, State.DUPLICATE})
 
 

@@ -1,8 +1,7 @@
 """Content that a worker renders from a template."""
 
-import math
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import ConfigDict, Field, field_validator
 
@@ -44,16 +43,3 @@ class TemplateContent(Strict):
             return locale  # as it was written, since a repeat of the key is compared with it
         language, *others = re.split("[_-]", found["tag"])
         return "-".join(filter(None, [language, _SCRIPTS.get(found["modifier"]), *others]))
-
-    @field_validator("variables")
-    @classmethod
-    def _has_finite_numbers(cls, variables: dict[str, Any]) -> dict[str, Any]:
-        if not _is_finite(variables):  # JSON would carry it as null
-            raise ValueError("holds a number that is infinite or NaN")
-        return variables
-
-
-def _is_finite(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
-    return not isinstance(value, float) or math.isfinite(value)

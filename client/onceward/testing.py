@@ -7,11 +7,9 @@ from onceward.blocking import BlockingClient
 from onceward.client import Client, Submission
 from onceward.errors import NotFound
 from onceward.pacing import Pacer
-from onceward.record import TAKEN, Decision, Record, Reply, Signal, State
+from onceward.record import MAYBE_SENT, Decision, Record, Reply, Signal, State
 from onceward.repeats import SeenKeys
 from onceward.request import Request
-
-_MAYBE_SENT = TAKEN | {State.UNKNOWN, State.REVIEW, State.UNRESOLVED}
 
 
 class RecordingClient(Client):
@@ -71,7 +69,7 @@ class RecordingClient(Client):
                 state=self.state,
                 code="recorded",
                 reason="recorded by onceward.testing",
-                maybe_sent=self.state in _MAYBE_SENT,
+                maybe_sent=self.state in MAYBE_SENT,
             )
             self._kept[request.workflow_id] = request, record
         return Submission(request.workflow_id, self._find(request.workflow_id)[1].run_id, repeated)

@@ -48,7 +48,7 @@ def test_a_field_that_is_not_used_is_no_part_of_the_identity(channel, content, i
         (
             "sms",
             {"provider_template": {"name": "a", "variables": {"due": [float("nan")]}}},
-            "content.provider_template.variables.*finite.*",
+            "content.provider_template.variables: holds a number that JSON cannot carry",
         ),
         (
             "email",

@@ -39,7 +39,7 @@ def test_a_posix_locale_is_taken_and_a_plain_tag_is_left_alone(given, kept):
         ({"template": "bill\n"}, "content.template: must be the name of a template's folder"),
         ({"locale": "en-US,en;q=0.9"}, "content.locale: must be one language tag"),
         ({"variables": {"a": Decimal("NaN")}}, "content.variables: holds a Decimal that is not"),
-        ({"variables": {"a": [float("inf")]}}, "content.variables: holds a number that is inf"),
+        ({"variables": {"a": [float("inf")]}}, "content.variables: holds a number that JSON"),
     ],
 )
 def test_a_bad_field_gets_a_sentence(content, sentence):

@@ -39,7 +39,7 @@ async def test_the_recording_client_answers_as_the_real_one_does(world):
 
 
 def test_a_service_can_assert_what_it_would_have_sent():
-    with BlockingRecordingClient(state="rejected") as client:
+    with BlockingRecordingClient(state="rejected", source="login") as client:
         assert isinstance(client, BlockingClient)
         for _ in range(2):
             record = send_code(client, "+12025550123", "challenge-1", "482913")

@@ -11,7 +11,7 @@ from temporalio.api.enums.v1 import EventType
 from activities.database.record_reader import RecordReader
 from tests.support.operating import QUICK_REVIEW, in_review
 from tests.support.runs import reset, start_plainly
-from tests.support.world import ROOT, eventually, id_of
+from tests.support.world import ROOT, eventually, id_of, in_seconds
 from workers.local.servers import python_process
 from workers.operations.interruptions import mark_interrupted
 
@@ -134,12 +134,14 @@ async def test_it_closes_redis_is_flushed_and_it_is_reset(world):
     await prepare(world, "1s")
     await world.start()
     requests = await start_calls(world, "slow", delay=0)
+    await start_plainly(world, scheduled := world.request(send_at=in_seconds(1)))
+    requests.append(scheduled)  # it makes no first call, so only its record tells of its call
     for request in requests:
         await world.handle(request).result()
     await world.redis.flushall()
     for request in requests:
         await reset(world, request)
-    assert await ends(world, requests) == ({"review"}, COUNT)
+    assert await ends(world, requests) == ({"review"}, COUNT + 1)
 
 
 async def test_it_is_cancelled_during_the_call(world):

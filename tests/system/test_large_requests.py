@@ -139,16 +139,16 @@ async def test_a_run_that_is_reset_after_its_admission_sends_the_text_it_was_adm
 
 
 async def test_only_a_few_large_requests_are_read_back_at_once(world, monkeypatch):
-    reading, counts, read = set(), [], history.request_as_started
+    reading, counts, read = set(), [], history.first_payload
 
-    async def slowly(handle, codec):
+    async def slowly(handle):
         reading.add(handle.id)
         counts.append(len(reading))
         await asyncio.sleep(0.5)
         reading.remove(handle.id)
-        return await read(handle, codec)
+        return await read(handle)
 
-    monkeypatch.setattr(history, "request_as_started", slowly)
+    monkeypatch.setattr(history, "first_payload", slowly)
     await world.prepare()
     content = {"subject": "s", "text": LONG_TEXT[:10_000]}
     await world.submit_all([world.request(content=content) for _ in range(24)])

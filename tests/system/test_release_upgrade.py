@@ -201,7 +201,10 @@ async def test_todays_code_finishes_what_a_release_left_open(world, release, mon
     states |= {id_of(left[name]): "delivered" for name in ("closed", "delivered")}
     states |= {id_of(left["bounced"]): "undelivered", id_of(left["unresolved"]): "unresolved"}
     states |= {id_of(refused): "refused", id_of(stopped): "terminated"}
-    assert await listed(world) == states | {id_of(left["unseen"]): "pending"}
+    found = await listed(world)
+    if datetime.now(UTC) > soon and found[id_of(left["scheduled"])] == "pending":
+        states[id_of(left["scheduled"])] = "pending"  # its time has come, on a slow machine
+    assert found == states | {id_of(left["unseen"]): "pending"}
     assert await listed(world, "--customer", "c42") == {id_of(refused): "refused"}
     assert await listed(world, "--to", left["parked"]["to"]) == {id_of(left["parked"]): "parked"}
     keys = world.database.part(UsedKeys)

@@ -9,7 +9,7 @@ from activities.database.record_changes import TERMINATED
 from activities.database.record_scope import REFUSED
 from activities.events.runs import was_reset
 from onceward import Channel, State, visibility
-from onceward.record import COULD_SEND, TAKEN, Record
+from onceward.record import COULD_SEND, MAYBE_SENT, Record
 from onceward.rpc import unless_gone
 from workers.operations import search
 from workers.operations.selection import (
@@ -26,14 +26,13 @@ UNREAD = f"{search.RUNNING} AND {visibility.PRIORITY.name} IS NULL"
 """Its first workflow task has not ended, so it has no attributes to be found by."""
 CUT_SHORT = (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.TIMED_OUT)
 IS_CUT_SHORT = "ExecutionStatus IN ('Terminated', 'TimedOut')"
-_MAYBE_SENT = TAKEN | {State.UNKNOWN, State.REVIEW, State.UNRESOLVED}
 
 
 async def listed(run: WorkflowExecution) -> ListedRun:
     """From a row of a list, or from a description, which never lags."""
     known: dict[str, Any] = parts_of(run.id) | _attributes(run)
     state = known.setdefault("state", State.PENDING)
-    if state in _MAYBE_SENT:
+    if state in MAYBE_SENT:
         known["maybe_sent"] = True
     if run.status is WorkflowExecutionStatus.FAILED:
         known |= {"state": REFUSED, "note": "a bad request, or a key in use"}
@@ -68,7 +67,7 @@ def outline(run: WorkflowExecution, reference: str) -> Record:
         started_at=run.start_time,
         code=known["state"],
         reason="as Temporal's index last showed it",
-        maybe_sent=known["state"] in _MAYBE_SENT,
+        maybe_sent=known["state"] in MAYBE_SENT,
         interrupted=interruption(run),
         **known,
     )

@@ -62,6 +62,8 @@ def hold(run: RunState, blocked: facts.Blocked, now: datetime) -> None:
         delay = timing.before(run.deadline - now, timing.self_check_delay(waited, run.random()))
     else:
         delay = timing.self_check_delay(waited, run.random())
+    if blocked.code is HoldCode.BUSY and run.plan and run.plan.files:  # each try costs a dispatch
+        delay = max(delay, timing.before(run.deadline - now, timing.wait_for_room(run.random())))
     sending.resume_at = now + delay
     if blocked.code is HoldCode.BREAKER:  # the failures so far were the outage's
         sending.attempts_used, sending.alone_since = 0, None

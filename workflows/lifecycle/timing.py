@@ -34,6 +34,11 @@ def self_check_delay(waited: timedelta, chance: float) -> timedelta:
     return min(max(waited, timedelta(minutes=20)), timedelta(hours=3)) * (1 + chance / 4)
 
 
+def wait_for_room(chance: float) -> timedelta:
+    """Before a message with files tries again at a worker that has no memory free for them."""
+    return timedelta(seconds=20 * (1 + chance))
+
+
 def probe_delay(calls: int) -> timedelta:
     """Before a failed probe waits for its next turn. It grows, for a message that is alone."""
     return timedelta(seconds=min(5 * max(calls - 20, 0), 1800))

@@ -9,7 +9,6 @@ from pydantic import SecretStr, ValidationError
 from activities.providers.contract import Scope
 from activities.providers.http import Response
 from activities.providers.webhook import Endpoint, signed_headers
-from onceward.errors import InvalidRequest
 from onceward.record import Outcome
 from tests.support.specs import provider_file
 from workers.conformance import Conformance
@@ -111,10 +110,6 @@ class TestStandardWebhook(Conformance):
         call = bench.sandbox.received[0].request
         with pytest.raises(Refusal):
             bench.imitation.read(replace(call, body=call.body + b" "))
-
-    async def test_a_number_outside_json_is_refused(self, bench):
-        with pytest.raises(InvalidRequest, match=r"content\.data"):
-            bench.adapter.check(bench.message(data={"amount": float("inf")}))
 
 
 def test_the_published_signature_vector():

@@ -111,13 +111,6 @@ def test_a_mail_with_copies_has_a_link_that_is_not_one_click(tables, field):
     assert opened(content.text).has_copies
 
 
-def test_a_mail_with_no_room_for_the_headers_is_refused_at_admission(tables):
-    content = PLAIN | {"headers": {f"X-{number}": "1" for number in range(14)}}
-    prepared(tables, content, purpose="other")
-    with pytest.raises(InvalidRequest, match="15 at most"):
-        prepared(tables, content)
-
-
 def test_the_longest_link_fits_a_header_line(tables):
     tables["gateway"]["public_url"] = f"{GATEWAY}/".ljust(300, "p")
     tables["purposes"] = {"newsletter": {"topic": "t" * 64}}

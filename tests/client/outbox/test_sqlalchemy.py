@@ -1,6 +1,7 @@
 import base64
 import json
 import re
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
@@ -68,7 +69,8 @@ def test_keys_are_found_as_the_client_finds_them(database_url, monkeypatch, tmp_
     app = Application(database_url)
     with pytest.raises(BadSetup, match="ONCEWARD_KEYS"):
         app.add(REQUEST)
-    with dev_keys.sharing(7233, {"dev": new_key()}):
+    with closing(dev_keys.SharedKeys(7233)) as shared:
+        shared.share({"dev": new_key()})
         app.add(REQUEST)
         monkeypatch.setenv("ONCEWARD_KEYS", f"k1={new_key()}")
         app.add(REQUEST)

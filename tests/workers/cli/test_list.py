@@ -144,4 +144,4 @@ async def test_repeats_refusals_resets_and_terminations_do_not_pass_for_messages
     assert await listed(world, "--customer", "c9") == ids(sent)
     assert await listed(world, "--key", unread["key"]) == ids(unread)
     missed = await cli(world, "list", "--purpose", unread["purpose"])
-    assert "no worker has read 1 " in missed.err
+    assert "1 are not yet read" in missed.err

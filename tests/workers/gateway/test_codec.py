@@ -81,7 +81,9 @@ async def test_only_an_allowed_user_of_the_ui_can_decode(world):
         claims = {"iss": ISSUER["issuer"], "aud": ISSUER["audience"], "sub": "ana"}
         claims |= {"exp": time.time() + 600, "groups": ["staff", "support"]} | changes
         claims = {name: value for name, value in claims.items() if value is not None}
-        return jwt.encode(claims, signer and jwt.Key.load(signer, algorithm), algorithm, {"kid": "a"})
+        return jwt.encode(
+            claims, signer and jwt.Key.load(signer, algorithm), algorithm, {"kid": "a"}
+        )
 
     async def decode(bearer, *payloads, **headers):
         headers |= {"authorization": f"Bearer {bearer}", "origin": UI}

@@ -209,7 +209,7 @@ def test_each_time_that_it_is_parked_is_confirmed():
 def test_a_move_that_the_table_lacks_is_reported():
     story = Story().call("accepted")
     with pytest.raises(AssertionError, match="BLOCKED cannot lead from accepted to held"):
-        story.life.finished(story.life.admission(), OUTAGE, story.now)
+        story.life.finished(story.life.admission(START), OUTAGE, story.now)
 
 
 class TestUnknown:

@@ -16,6 +16,7 @@ from workers.cli.running import async_command, new_app
 from workers.operations.erasure.erasure import Erasure, ErasureReport
 from workers.operations.erasure.runs import Person
 from workers.operations.suppressions import open_suppression_list
+from workers.relay.erasure import ErasedRows, erase_rows, is_for
 
 app = new_app()
 
@@ -29,6 +30,15 @@ async def erase(
     to: Annotated[str | None, typer.Option(help="An address, in any spelling")] = None,
     apply: Annotated[bool, typer.Option("--apply", help="Erase, after the preview")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first")] = False,
+    outboxes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--outbox",
+            metavar="URL",
+            envvar="ONCEWARD_OUTBOX_URL",
+            help="An application's database, to erase from its outbox too. Can be repeated",
+        ),
+    ] = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
@@ -43,15 +53,20 @@ async def erase(
         await require_same_installation(listed.database, temporal=client.temporal)
         person = await Person.of(client, listed.database, customer, to)
         settings = partial(load_settings, require_settings(config), ["attachments", "database"])
+        keys = load_settings(require_settings(config), ["encryption"]).encryption.revealed()
+        rows = [partial(erase_rows, url, keys, partial(is_for, person)) for url in outboxes or []]
         erasure = Erasure(client, listed.store, listed.database, person, settings)
         if not (apply and yes):
             report = await erasure.preview()
+            _add_outboxes(report, [await one(apply=False) for one in rows])
         if apply and not yes:
             _print_findings(report)
             confirm("\nErase these for good?")
         if apply:
             print("Erasing. Temporal can take a minute to delete.", file=sys.stderr)
+            erased = [await one(apply=True) for one in rows]  # first, or a relay could start them
             report = await erasure.apply()
+            _add_outboxes(report, erased)
     if json:
         print_json(report)
     else:
@@ -59,6 +74,15 @@ async def erase(
         _print_limits(report)
     if report.unfinished:
         raise OncewardError(f"{'; '.join(report.unfinished)}. Then run this again")
+
+
+def _add_outboxes(report: ErasureReport, outboxes: list[ErasedRows]) -> None:
+    if found := sum(one.found for one in outboxes):
+        report.database["rows of an outbox"] = found
+    if unread := sum(one.unread for one in outboxes):
+        report.out_of_reach.append(f"{unread:,} unreadable outbox rows: see `onceward relay list`")
+    if not outboxes:
+        report.out_of_reach.append("rows in an application's outbox: use --outbox")
 
 
 def _print_findings(report: ErasureReport) -> None:

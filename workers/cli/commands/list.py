@@ -40,7 +40,9 @@ class ListNotifications(Filters, DataclassCommand):
             if sources.client and selection.depends_on_request():
                 counting = run_index.count_unread(sources.client.temporal)
                 if unread := await sources.from_temporal(counting):
-                    note(f"note: no worker has read {unread:,} yet, so filters can miss them")
+                    note(
+                        f"note: {unread:,} are not yet read or in their first call, so filters can miss them"
+                    )
         for text in sources.notes():
             note(f"note: {text}")
         if sources.database_error:

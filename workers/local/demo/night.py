@@ -68,7 +68,7 @@ async def play_night(night: Night, seconds: float, fault: Fault, *, mishaps: boo
         codes: list[Request] = []
 
         async def emit(request: Request) -> None:
-            repeated = (await client.submit(request)).repeated
+            repeated = (await client.submit(request, timeout=None)).repeated
             night.repeated += repeated
             night.submitted += not repeated
 
