@@ -23,7 +23,7 @@ from activities.privacy.masking import mask_address
 from activities.recipients.spelling import spellings
 from onceward.codec import Codec
 from onceward.content import Channel
-from onceward.errors import MissingKey, Undecryptable
+from onceward.errors import MissingKey, Unavailable, Undecryptable
 from onceward.fields import Address, Label
 from onceward.record import Change, Original, Record, State
 from onceward.request import Priority
@@ -57,7 +57,7 @@ async def record_refusal(
         return DATABASE_DOWN
     except NotRead as error:
         return error.blocked
-    except RPCError:
+    except RPCError, Unavailable:
         return facts.Blocked(code=facts.HoldCode.TEMPORAL, reason="a refusal is not yet confirmed")
     metrics.REFUSED_REQUESTS.labels(_CAUSES[refusal.error]).inc()
     return refusal

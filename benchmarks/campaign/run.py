@@ -33,7 +33,7 @@ class Caller:
         self.started, self.repeats = [], 0
 
     async def submit(self, request):
-        await self._insist(request := Request.read(request))
+        await self._stack.client.submit(request := Request.read(request), timeout=120)
         self.started.append(request)
         if self._chance.random() < 0.1:
             await self._repeat(self._chance.choice(self.started))
@@ -41,7 +41,7 @@ class Caller:
     async def _repeat(self, request):
         self.repeats += 1
         if not self._stack.sandbox.received_by(request.to):
-            await self._insist(request)
+            await self._stack.client.submit(request, timeout=120)
             return
         with suppress(WorkflowAlreadyStartedError, RPCError):
             await self._stack.client.temporal.start_workflow(
@@ -50,14 +50,6 @@ class Caller:
                 id=request.workflow_id,
                 task_queue=request.priority.task_queue,
             )
-
-    async def _insist(self, request):
-        """As a caller must while Temporal is away."""
-        for _ in range(120):
-            with suppress(RPCError):
-                return await self._stack.client.submit(request, timeout=None)
-            await asyncio.sleep(1)
-        raise TimeoutError("Temporal did not come back")
 
 
 async def _send_stray_events(sandbox, seed):

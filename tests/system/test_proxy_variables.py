@@ -32,9 +32,8 @@ async def test_sends_receipts_temporal_and_an_issuers_keys_bypass_the_proxy(worl
     await world.submit(request := world.request())
     await world.reaches(request, "delivered", seconds=20)
     claims = {"iss": trusted["issuer"], "aud": "ui", "sub": "ana", "exp": 2**32}
-    headers = {
-        "authorization": f"Bearer {jwt.encode(claims, jwt.Key.load(key, 'ES256'), headers={'kid': 'a'})}"
-    }
+    token = jwt.encode(claims, jwt.Key.load(key, "ES256"), headers={"kid": "a"})
+    headers = {"authorization": f"Bearer {token}"}
     async with ClientSession(world.gateway_url, headers=headers) as http:
         assert (await http.post("/codec/decode", json={"payloads": []})).status == 200
     assert proxy.opened == 0

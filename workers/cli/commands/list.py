@@ -41,7 +41,7 @@ class ListNotifications(Filters, DataclassCommand):
                 counting = run_index.count_unread(sources.client.temporal)
                 if unread := await sources.from_temporal(counting):
                     note(
-                        f"note: {unread:,} are not yet read or in their first call, so filters can miss them"
+                        f"note: {unread:,} are not yet read or being sent, so filters can miss them"
                     )
         for text in sources.notes():
             note(f"note: {text}")
