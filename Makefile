@@ -15,8 +15,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/onceward demo
 
+# The tests start hundreds of processes, which must not each compile the same modules.
 test: install
-	$(BIN)/pytest --numprocesses 4 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 4 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

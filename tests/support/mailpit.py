@@ -31,7 +31,7 @@ async def mailpit_server(tmp_path):
                 while not accepts_connections(port):
                     await asyncio.sleep(0.05)
         url = f"http://127.0.0.1:{api_port}/api/v1"
-        async with httpx.AsyncClient(base_url=url, trust_env=False) as api:
+        async with httpx.AsyncClient(base_url=url, trust_env=False, timeout=60) as api:
             yield smtp_port, api
     finally:
         process.kill()

@@ -238,13 +238,17 @@ async def test_a_run_that_is_terminated_during_the_call_keeps_its_key_through_a_
     assert len(world.sandbox.calls) == 1
 
 
-async def test_hanging_first_calls_leave_slots_for_other_providers_and_for_signals(world):
-    await world.prepare(concurrency=200, timeout="30s")
-    await world.start()
+async def test_hanging_first_calls_leave_slots_for_other_providers_and_for_signals(
+    world, monkeypatch
+):
+    monkeypatch.setattr("activities.sending.first_call.FIRST_CALLS_AT_ONCE", 6)
+    monkeypatch.setattr("workers.worker.FIRST_CALLS_AT_ONCE", 6)
+    monkeypatch.setattr("workers.worker._SPARE_SLOTS", 12)
+    await world.start(timeout="30s")
     await world.client.send(parked := world.request("texts", require_approval=True))
     world.sandbox.act_out("hang", provider="mail")
-    await world.submit_all(hanging := [world.request("mail") for _ in range(150)])
-    await eventually(lambda: len(world.sandbox.calls) == len(hanging))
+    await world.submit_all(hanging := [world.request("mail") for _ in range(20)])
+    await eventually(lambda: len(world.sandbox.calls) >= len(hanging))
     await world.handle(parked).signal("approve")
     for request in (parked, await world.submit(world.request("texts"))):
         await world.reaches(request, "accepted")

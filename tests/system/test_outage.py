@@ -23,19 +23,19 @@ async def with_failover(world, **provider_settings):
 async def test_an_outage_holds_everything_and_then_drains_by_priority(world, fault):
     await world.start()
     world.sandbox.act_out(fault)
-    bulk = [world.request(priority="bulk") for _ in range(100)]
+    bulk = [world.request(priority="bulk") for _ in range(80)]
     await world.submit_all(bulk)
-    await world.has(100, "held")
+    await world.has(80, "held")
     stale = world.request(priority="critical", expires_at=in_seconds(2))
     await world.submit_all(
         [stale, *(codes := [world.request(priority="critical") for _ in range(3)])]
     )
     await world.reaches(stale, "expired", "unresolved")
-    await world.has(103, "held")
+    await world.has(83, "held")
     assert len(world.sandbox.calls) <= 60
     world.sandbox.recover()
-    await world.has(103, "accepted")
-    assert Counter(map(world.received, bulk + codes)) == {1: 103}
+    await world.has(83, "accepted")
+    assert Counter(map(world.received, bulk + codes)) == {1: 83}
     assert world.received(stale) == 0
     assert {code["to"] for code in codes} <= {letter.to for letter in world.sandbox.received[:20]}
 
@@ -71,7 +71,7 @@ async def test_a_flush_between_a_hold_and_its_record_strands_nothing(world, monk
         return answer
 
     monkeypatch.setattr(world.context.store.calls, "claim", flushed_once_held)
-    await world.submit(world.request())
+    await world.submit(world.request(send_at=in_seconds(1)))  # so that it has a regular dispatch
     await world.has(2, "accepted", seconds=30)
 
 

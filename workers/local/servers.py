@@ -32,6 +32,11 @@ _TEMPORAL_TUNING = {
     "system.enableActivityEagerExecution": "true",
     "frontend.namespaceRPS.visibility": 1000,
 }
+_FOR_SHORT_LIVED_NAMESPACES = (
+    "matching.numTaskqueueReadPartitions=1",
+    "matching.numTaskqueueWritePartitions=1",
+    "worker.perNamespaceWorkerCount=0",
+)
 
 
 def free_port(preferred: int = 0) -> int:
@@ -132,6 +137,8 @@ async def temporal_server(
         command += ["--db-filename", folder / "temporal.db", "--sqlite-pragma", "journal_mode=WAL"]
         # As in production. Without the cache a send costs more, but set-up need not wait for it.
         command += ["--dynamic-config-value=system.forceSearchAttributesCacheRefreshOnRead=false"]
+    else:
+        command += [f"--dynamic-config-value={setting}" for setting in _FOR_SHORT_LIVED_NAMESPACES]
     command += [f"--dynamic-config-value={key}={value}" for key, value in _TEMPORAL_TUNING.items()]
     env = {"GOGC": "400", "VERSION_CHECK_DISABLED": "1"}
     return Server(command, folder / "temporal.log", is_ready, env)

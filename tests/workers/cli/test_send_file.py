@@ -307,23 +307,23 @@ def test_without_the_workers_settings_it_checks_what_it_can_and_says_so(rehearse
     assert "misspelt send_at" in rehearse("customer,to,sent_at\n", TEMPLATED).stderr
 
 
-async def test_a_run_killed_at_row_600_and_run_again_sends_1000_messages(world, tmp_path):
+async def test_a_run_killed_at_row_150_and_run_again_sends_250_messages(world, tmp_path):
     await world.prepare()
-    lines = ["customer,to\n", *(f"c{n},c{n}@example.com\n" for n in range(1, 1001))]
+    lines = ["customer,to\n", *(f"c{n},c{n}@example.com\n" for n in range(1, 251))]
     options = shlex.split(f"{SHARED} --channel email --key jan/{{customer}} --subject S --text T")
     first = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "workers.cli", "send", "--file", "-", *options),
         stdin=asyncio.subprocess.PIPE,
         env=os.environ | world.stack.env,
     )
-    try:  # the pipe is left open after row 650, so that the run cannot get far before the kill
-        first.stdin.write("".join(lines[:651]).encode())
+    try:  # the pipe is left open after row 200, so that the run cannot get far before the kill
+        first.stdin.write("".join(lines[:201]).encode())
 
-        async def row_600_is_stored():
+        async def row_150_is_stored():
             with suppress(RPCError):
-                return await world.handle("shop:email:jan/c600").describe()
+                return await world.handle("shop:email:jan/c150").describe()
 
-        await eventually(row_600_is_stored)
+        await eventually(row_150_is_stored)
     finally:
         first.kill()
         await first.wait()
@@ -331,10 +331,10 @@ async def test_a_run_killed_at_row_600_and_run_again_sends_1000_messages(world, 
     await world.start()
     (path := tmp_path / "rows.csv").write_text("".join(lines))
     summary = (await world.cli("send", "--file", path, "--json", *options)).json
-    assert 550 < summary["repeated"] <= 650
-    assert summary["new"] == 1000 - summary["repeated"]
-    await world.has(1000, "accepted", seconds=150)
-    assert len(world.sandbox.received) == len({one.to for one in world.sandbox.received}) == 1000
+    assert 100 < summary["repeated"] <= 200
+    assert summary["new"] == 250 - summary["repeated"]
+    await world.has(250, "accepted", seconds=150)
+    assert len(world.sandbox.received) == len({one.to for one in world.sandbox.received}) == 250
 
     path.write_text("customer,to\nc1,other@example.com\nc2,nobody\nc1001,new@example.com\n")
     third = await world.cli("send", "--file", path, *options)

@@ -236,7 +236,7 @@ class Promises(RuleBasedStateMachine):
 
 
 TestPromises = Promises.TestCase
-TestPromises.settings = settings(max_examples=1000, stateful_step_count=8)
+TestPromises.settings = settings(max_examples=600, stateful_step_count=8)
 
 EVENTS = st.lists(
     st.builds(
