@@ -170,6 +170,8 @@ async def test_a_call_that_outlives_its_task_is_waited_for(world):
     await eventually(lambda: world.calls(request))
     worker.process.send_signal(signal.SIGSTOP)
     try:
+        # These use up the frozen worker's polls, each of which would swallow the task again.
+        await world.submit_all([world.request(require_approval=True) for _ in range(10)])
         await world.start()
         await eventually(lambda: local_activities(world, request))
     finally:

@@ -341,4 +341,4 @@ async def test_a_run_killed_at_row_150_and_run_again_sends_250_messages(world, t
     assert third.code == 1
     assert "line 2: key: shop:email:jan/c1 was already used" in third.err
     assert "line 3: to: is not one email address" in third.err
-    await eventually(lambda: len(world.sandbox.received) == 1001)
+    await eventually(lambda: len(world.sandbox.received) == 251)
