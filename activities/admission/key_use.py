@@ -17,6 +17,7 @@ from activities.database.connection import (
 )
 from activities.database.used_keys import UsedKey, UsedKeys
 from activities.settings.model import Settings
+from activities.store.connection import UNAVAILABLE
 from activities.store.used_keys import CapCheck, FirstUse
 from onceward import visibility
 from onceward.errors import KeyConflict
@@ -49,18 +50,24 @@ class KeyUse:
             remembered, may_take = await self._remembered(request, plan), True
         except DatabaseUnavailable:  # a login code cannot wait, and Redis knows the recent keys
             remembered, may_take = None, request.priority is Priority.CRITICAL
-        taken = await self._context.store.used_keys.take(
-            this_workflow_id(),
-            first_run_id(task.reference),
-            plan.fingerprint,
-            started_at=task.started_at,
-            keep_until=timing.keep_until(plan.deadline, plan.track_for),
-            series=series(request, to_hashes),
-            cap=_recipient_cap(plan, to_hashes, config.settings),
-            remembered=remembered,
-            may_take=may_take,
-            after_lost_task=bool(admitted.lost_task_at),
-        )
+        try:
+            taken = await self._context.store.used_keys.take(
+                this_workflow_id(),
+                first_run_id(task.reference),
+                plan.fingerprint,
+                started_at=task.started_at,
+                keep_until=timing.keep_until(plan.deadline, plan.track_for),
+                series=series(request, to_hashes),
+                cap=_recipient_cap(plan, to_hashes, config.settings),
+                remembered=remembered,
+                may_take=may_take,
+                after_lost_task=bool(admitted.lost_task_at),
+            )
+        except UNAVAILABLE:
+            # Held, a repeat could expire, and then seem to say that the message was never sent.
+            if not remembered or remembered.run_id == first_run_id(task.reference):
+                raise
+            return await self._repeat(remembered, admitted, fingerprint)
         # A task took the key and left no trace: one of an earlier run with this reference, or one
         # that Temporal kept only in memory, as it does for an update during a start delay.
         left_no_trace = not task.is_retry and is_due_at_once(request, task)

@@ -130,3 +130,12 @@ async def test_redis_read_only_and_then_empty_holds_and_then_sends_each_once(wor
     await world.stack.redis.start()
     await world.has(10, "accepted")
     assert [len(world.calls(request)) for request in scheduled + fresh] == [1] * 10
+
+
+async def test_a_repeat_while_redis_is_down_is_a_duplicate_and_cannot_expire(world):
+    await world.start({"relay": "smtp"})
+    await (await start_plainly(world, request := world.request())).result()
+    await world.stack.redis.kill()
+    late = request | {"expires_at": in_seconds(-1)}
+    assert (await (await start_plainly(world, late)).result())["state"] == "duplicate"
+    assert (await world.client.status(id_of(request))).state == "accepted"
