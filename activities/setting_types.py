@@ -1,7 +1,7 @@
 """Values in the settings file, as people write them."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -12,6 +12,7 @@ from pydantic import (
     HttpUrl,
     PlainValidator,
     SecretStr,
+    model_validator,
 )
 
 from onceward.fields import Matching
@@ -48,7 +49,8 @@ def _trimmed(value: Any) -> Any:
     return value
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
+    """One value may be written without the brackets of a list."""
     return [value] if isinstance(value, str) else value
 
 
@@ -81,8 +83,21 @@ Rate = Annotated[float, BeforeValidator(_per_second), Field(gt=0, strict=True)]
 """Calls a second."""
 Plain = Annotated[str, BeforeValidator(_trimmed)]
 Secret = Annotated[SecretStr, BeforeValidator(_trimmed)]
-Secrets = Annotated[list[Secret], BeforeValidator(_listed), Field(max_length=2)]
+Secrets = Annotated[list[Secret], BeforeValidator(listed), Field(max_length=2)]
 """One secret, or two while it is being rotated."""
-Names = Annotated[list[Plain], BeforeValidator(_listed), Field(min_length=1)]
+Names = Annotated[list[Plain], BeforeValidator(listed), Field(min_length=1)]
 Url = Annotated[Plain, AfterValidator(_web_address)]
 BaseUrl = Annotated[Url, AfterValidator(lambda url: url.rstrip("/"))]
+
+
+class AwsCredentials(Section):
+    access_key_id: Plain | None = None
+    secret_access_key: Secret | None = None
+    session_token: Secret | None = None
+
+    @model_validator(mode="after")
+    def _are_whole(self) -> Self:
+        pair = (self.access_key_id, self.secret_access_key)
+        if not all(pair) and (any(pair) or self.session_token):
+            raise ValueError("needs both access_key_id and secret_access_key, or no credentials")
+        return self

@@ -13,7 +13,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from email.utils import formataddr, parseaddr
 from functools import cache
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import httpx
 from botocore.auth import SigV4Auth
@@ -21,7 +21,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import ReadOnlyCredentials
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from botocore.session import Session
-from pydantic import SecretStr, field_validator, model_validator
+from pydantic import SecretStr, field_validator
 
 from activities.providers.contract import (
     Answer,
@@ -40,7 +40,7 @@ from activities.providers.http import HttpAdapter, NotSent, Response, by_status
 from activities.providers.shared import mail, media_types, mime, sns
 from activities.providers.shared.body import Body, Encoding
 from activities.recipients.addresses import mailbox
-from activities.setting_types import BaseUrl, Duration, Plain, Rate, Secret, Secrets
+from activities.setting_types import AwsCredentials, BaseUrl, Duration, Plain, Rate, Secrets
 from onceward.content import Channel, EmailContent, ProviderTemplate
 from onceward.errors import InvalidRequest
 from onceward.fields import Matching
@@ -73,11 +73,8 @@ _EVENTS = {
 _CAUSES = ("bounceSubType", "reason", "errorMessage")
 
 
-class SesSettings(SettingsWithTemplates):
+class SesSettings(SettingsWithTemplates, AwsCredentials):
     region: Annotated[str, Matching(sns.REGION, "must be a region such as eu-west-1", strip=True)]
-    access_key_id: Plain | None = None
-    secret_access_key: Secret | None = None
-    session_token: Secret | None = None
     configuration_set: Plain | None = None
     topic_arn: (
         Annotated[str, Matching(sns.TOPIC_ARN, "must be an SNS topic's ARN", strip=True)] | None
@@ -93,13 +90,6 @@ class SesSettings(SettingsWithTemplates):
         for certificate in certificates:
             sns.public_key(certificate.get_secret_value().encode())
         return certificates
-
-    @model_validator(mode="after")
-    def _credentials_are_whole(self) -> Self:
-        pair = (self.access_key_id, self.secret_access_key)
-        if not all(pair) and (any(pair) or self.session_token):
-            raise ValueError("needs both access_key_id and secret_access_key, or no credentials")
-        return self
 
 
 class _Signer(SigV4Auth):

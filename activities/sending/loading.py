@@ -54,11 +54,13 @@ async def load(
     if spec.version > LIFECYCLE_VERSION:
         return Blocked(code=HoldCode.WORKER_ERROR, reason="an older worker took its dispatch")
     try:
-        checked = given if isinstance(given, Checked) else None
-        request = await _request(context, config, given)
+        if isinstance(given, Checked):
+            request = given.prepared.request
+        else:
+            request = await read_request(context, given, config.codec, rendered=True)
         data_key = await _key_if_needed(context, config, spec, request)
-        if checked and checked.config is config and not data_key:
-            prepared = checked.prepared
+        if isinstance(given, Checked) and given.config is config and not data_key:
+            prepared = given.prepared
         else:
             prepared = prepare_admitted(request, config, spec.sender, data_key)
         prepared = within_limits(prepared, spec.files, config)
@@ -77,12 +79,6 @@ async def load(
     if not (options := options_for(prepared, spec, config)):
         return PermitVoid()
     return Sendable(spec, prepared.request, options, config, len(prepared.from_by_provider) > 1)
-
-
-async def _request(context: Context, config: LoadedSettings, given: RawValue | Checked) -> Request:
-    if isinstance(given, Checked):
-        return given.prepared.request
-    return await read_request(context, given, config.codec, rendered=True)
 
 
 async def _key_if_needed(

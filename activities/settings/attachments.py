@@ -1,11 +1,11 @@
 """The `[attachments]` section."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, PlainValidator, field_validator, model_validator
+from pydantic import BeforeValidator, PlainValidator, field_validator
 
 from activities.attachments.location import SOURCE, Location
-from activities.setting_types import BaseUrl, Plain, Secret, Section
+from activities.setting_types import AwsCredentials, BaseUrl, Plain, Section, listed
 
 
 def _prefix(value: Any) -> Location:
@@ -21,27 +21,15 @@ def _prefix(value: Any) -> Location:
 Prefix = Annotated[Location, PlainValidator(_prefix)]
 
 
-class S3Settings(Section):
+class S3Settings(AwsCredentials):
     """What is left out comes from the `AWS_*` variables, or from the machine's role."""
 
     region: Plain | None = None
     endpoint: BaseUrl | None = None
-    access_key_id: Plain | None = None
-    secret_access_key: Secret | None = None
-    session_token: Secret | None = None
-
-    @model_validator(mode="after")
-    def _credentials_are_whole(self) -> Self:
-        pair = (self.access_key_id, self.secret_access_key)
-        if not all(pair) and (any(pair) or self.session_token):
-            raise ValueError("needs both access_key_id and secret_access_key, or no credentials")
-        return self
 
 
 class AttachmentSettings(Section):
-    allow: Annotated[
-        list[Prefix], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-    ] = []
+    allow: Annotated[list[Prefix], BeforeValidator(listed)] = []
     """The prefixes under which an attachment's `uri` may lie. Each may hold `{source}`."""
     store: Prefix | None = None
     """Where the gateway keeps large attachments. Default: a folder beside the SQLite file."""
