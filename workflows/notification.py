@@ -17,6 +17,7 @@ from workflows.lifecycle.decisions import read_decision
 from workflows.lifecycle.machine import Lifecycle
 from workflows.lifecycle.timing import DISPATCH_MARGIN_SECONDS, LONGEST_FIRST_CALL_SECONDS
 from workflows.request_copy import RequestCopy
+from workflows.resend_memo import resend_in_memo
 from workflows.search_index import SearchIndex
 from workflows.ui_panel import details, summary
 
@@ -54,6 +55,7 @@ class Notification:
             workflow_id=info.workflow_id,
             reference=info.first_execution_run_id.replace("-", ""),
             started_at=info.workflow_start_time,
+            resend=resend_in_memo(),
         )
         self._life = Lifecycle(self._record, lambda: workflow.random().random(), log_illegal_move)
         self._argument_count = len(args)

@@ -80,7 +80,7 @@ class Admission:
                     lacks_link = True
             prepared = check_whole(request, config, data_key)
             fingerprint = Fingerprint(request, prepared.request, prepared.sender, config.codec)
-            plan = plan_for(prepared, config, task.started_at, fingerprint.to_store)
+            plan = plan_for(prepared, config, task, fingerprint.to_store)
             due_at_once = is_due_at_once(request, task)
             admitted = facts.Admitted(plan=plan, lost_task_at=lost_at if due_at_once else None)
             if lacks_link:
@@ -105,7 +105,7 @@ class Admission:
         if (
             result is admitted
             and task.in_first_task
-            and not (admitted.park or admitted.lost_task_at)
+            and not (admitted.park or admitted.lost_task_at or admitted.abandoned)
             and due_at_once
             and suits_a_workflow_task(plan, prepared, config, is_template=is_template)
             and await self._keys.keep(task, admitted)

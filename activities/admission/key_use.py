@@ -8,6 +8,7 @@ from temporalio.service import RPCError
 from activities import metrics
 from activities.admission.fingerprint import Fingerprint
 from activities.admission.first_task import is_due_at_once
+from activities.admission.planning import deadline_of
 from activities.context import Context, first_run_id, this_workflow_id
 from activities.database.connection import (
     DATABASE_DOWN,
@@ -15,13 +16,15 @@ from activities.database.connection import (
     URGENT_TIMEOUT_SECONDS,
     DatabaseUnavailable,
 )
+from activities.database.record_reader import RecordReader
+from activities.database.resends import Resends
 from activities.database.used_keys import UsedKey, UsedKeys
 from activities.settings.model import Settings
 from activities.store.connection import UNAVAILABLE
 from activities.store.used_keys import CapCheck, FirstUse
 from onceward import visibility
 from onceward.errors import KeyConflict
-from onceward.record import MAYBE_SENT, Original, State
+from onceward.record import MAYBE_SENT, Decision, Original, Signal, State
 from onceward.request import Priority, Request
 from workflows.lifecycle import facts, steps, timing
 from workflows.lifecycle.plan import Plan
@@ -48,24 +51,29 @@ class KeyUse:
         to_hashes = config.address_hashes(request.channel, request.to)
         try:
             remembered, may_take = await self._remembered(request, plan), True
+            if plan.resend and await self._take_over(task, plan, remembered, fingerprint):
+                remembered = None
+            elif plan.resend and not _is_own(remembered, task):  # it is an ordinary request
+                plan.resend, plan.deadline = None, deadline_of(request, config, task.started_at)
         except DatabaseUnavailable:  # a login code cannot wait, and Redis knows the recent keys
-            remembered, may_take = None, request.priority is Priority.CRITICAL
+            remembered, may_take = None, request.priority is Priority.CRITICAL and not plan.resend
         try:
             taken = await self._context.store.used_keys.take(
                 this_workflow_id(),
                 first_run_id(task.reference),
                 plan.fingerprint,
-                started_at=task.started_at,
+                started_at=plan.resend.first_started_at if plan.resend else task.started_at,
                 keep_until=timing.keep_until(plan.deadline, plan.track_for),
                 series=series(request, to_hashes),
                 cap=_recipient_cap(plan, to_hashes, config.settings),
                 remembered=remembered,
                 may_take=may_take,
                 after_lost_task=bool(admitted.lost_task_at),
+                resend_of=plan.resend.of if plan.resend else None,
             )
         except UNAVAILABLE:
             # Held, a repeat could expire, and then seem to say that the message was never sent.
-            if not remembered or remembered.run_id == first_run_id(task.reference):
+            if not remembered or _is_own(remembered, task):
                 raise
             return await self._repeat(remembered, admitted, fingerprint)
         # A task took the key and left no trace: one of an earlier run with this reference, or one
@@ -75,12 +83,12 @@ class KeyUse:
         was_called = remembered and remembered.state in MAYBE_SENT
         if taken.again and (left_no_trace or was_called):
             admitted.lost_task_at = admitted.lost_task_at or task.started_at
-        if first := taken.first:
-            if remembered and remembered.run_id == first.run_id:
-                first.state = first.state or remembered.state
-            return await self._repeat(first, admitted, fingerprint)
-        if not may_take:
+        if not (may_take or (taken.first and not plan.resend)):
             return admitted.held(DATABASE_DOWN)
+        if taken.first:
+            return await self._repeat(taken.first, admitted, fingerprint)
+        if remembered and remembered.state in (State.CANCELLED, State.UNRESOLVED):
+            admitted.abandoned = await self._abandonment(task)
         if older := taken.older:
             with suppress(RPCError):  # its claim would be refused anyway
                 newer = facts.Superseded(by=this_workflow_id())
@@ -88,6 +96,26 @@ class KeyUse:
         if taken.capped or request.require_approval:
             admitted.park = "require_approval" if request.require_approval else "recipient_cap"
         return admitted
+
+    async def _take_over(
+        self, task: steps.Admit, plan: Plan, remembered: FirstUse | None, fingerprint: Fingerprint
+    ) -> bool:
+        """Whether the key has just passed to this resend."""
+        assert plan.resend
+        if _is_own(remembered, task):
+            return False
+        if remembered and fingerprint.conflicts_with(remembered.fingerprint):
+            return False
+        return await self._context.database.part(Resends).pass_key(plan.resend.of, _key(task, plan))
+
+    async def _abandonment(self, task: steps.Admit) -> Decision | None:
+        """A reset drops Temporal's Cancel from the history, but not from the record."""
+        with suppress(DatabaseUnavailable):
+            stored = await self._context.database.part(RecordReader).by_reference([task.reference])
+            for decision in stored[task.reference].record.decisions if stored else ():
+                if decision.applied and decision.signal is Signal.ABANDON:
+                    return decision.model_copy(update={"attempt": None})
+        return None
 
     async def _remembered(self, request: Request, plan: Plan) -> FirstUse | None:
         """The key's first use, if the database has one. It also completes the plan."""
@@ -129,14 +157,8 @@ class KeyUse:
         plan = admitted.plan
         if plan.priority is Priority.CRITICAL:  # a login code waits for no write
             return True
-        key = UsedKey(
-            workflow_id=this_workflow_id(),
-            reference=task.reference,
-            fingerprint=plan.fingerprint,
-            used_at=task.started_at,
-        )
         try:
-            await self._context.database.part(UsedKeys).keep_one(key)
+            await self._context.database.part(UsedKeys).keep_one(_key(task, plan))
         except DatabaseUnavailable:
             return False
         admitted.key_saved = True
@@ -154,6 +176,19 @@ class KeyUse:
     async def is_used(self, request: Request, plan: Plan) -> bool:
         recent = await self._context.store.used_keys.first_run_id(this_workflow_id())
         return bool(recent or await self._remembered(request, plan))
+
+
+def _is_own(use: FirstUse | None, task: steps.Admit) -> bool:
+    return use is not None and use.run_id == first_run_id(task.reference)
+
+
+def _key(task: steps.Admit, plan: Plan) -> UsedKey:
+    return UsedKey(
+        workflow_id=this_workflow_id(),
+        reference=task.reference,
+        fingerprint=plan.fingerprint,
+        used_at=task.started_at,
+    )
 
 
 def _recipient_cap(plan: Plan, to_hashes: list[str], settings: Settings) -> CapCheck | None:

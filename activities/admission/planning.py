@@ -10,16 +10,14 @@ from onceward.codec import Codec
 from onceward.request import Request
 from workflows.lifecycle import facts
 from workflows.lifecycle.plan import LIFECYCLE_VERSION, Plan
+from workflows.lifecycle.steps import Admit
 from workflows.request_copy import SMALL_BYTES
 
 
-def plan_for(
-    prepared: Prepared, config: LoadedSettings, started_at: datetime, fingerprint: str
-) -> Plan:
+def plan_for(prepared: Prepared, config: LoadedSettings, task: Admit, fingerprint: str) -> Plan:
     request, settings = prepared.request, config.settings
     defaults = settings.priorities[request.priority]
-    check_horizon(request, started_at)
-    lifetime = timedelta(seconds=defaults.expires_after)
+    check_horizon(request, task.started_at)
     source = settings.sources.get(request.source)
     return Plan(
         version=LIFECYCLE_VERSION,
@@ -34,7 +32,8 @@ def plan_for(
         to_digest=config.address_hashes(request.channel, request.to)[0],
         fingerprint=fingerprint,
         send_at=request.send_at,
-        deadline=request.expires_at or (request.send_at or started_at) + lifetime,
+        deadline=deadline_of(request, config, task.started_at, is_resend=bool(task.resend)),
+        resend=task.resend,
         track_for=defaults.track_for if request.track_for is None else request.track_for,
         call_timeout=max(settings.providers[name].timeout for name in prepared.from_by_provider),
         batch=request.batch,
@@ -43,6 +42,18 @@ def plan_for(
         fallback_after=request.fallback.after if request.fallback else None,
         confirm_states=source.states_to_confirm if source else [],
     )
+
+
+def deadline_of(
+    request: Request, config: LoadedSettings, started_at: datetime, *, is_resend: bool = False
+) -> datetime:
+    """A resend ignores those of the request's own times that have passed."""
+    expires_at, send_at = (
+        None if is_resend and moment and moment <= started_at else moment
+        for moment in (request.expires_at, request.send_at)
+    )
+    lifetime = timedelta(seconds=config.settings.priorities[request.priority].expires_after)
+    return expires_at or (send_at or started_at) + lifetime
 
 
 def add_rendering(

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Executable, Row, case, func, or_, select, 
 from activities.database.connection import TIMEOUT_SECONDS, Database
 from activities.database.record_scope import IS_REFUSED, REFUSED
 from activities.database.record_table import records
+from activities.database.used_keys import used_keys
 from onceward.record import COULD_SEND, Record, State
 
 _PAGE = 200
@@ -71,12 +72,12 @@ class RecordReader:
         return {name: Tally(count, oldest) for name, count, oldest in counted}
 
     async def for_id(self, workflow_id: str) -> StoredRecord | None:
-        """The run that used the key, or else the latest of its repeats and refusals."""
+        """The run that has the key, or else the latest of its repeats and refusals."""
         sent_nothing = IS_REFUSED | (records.c.state == State.DUPLICATE)
         query = _ROWS.where(records.c.workflow_id == workflow_id)
-        rows = await self._all(
-            query.order_by(records.c.attempts == 0, sent_nothing, *_NEWEST_FIRST).limit(1)
-        )
+        owner = select(used_keys.c.reference).where(used_keys.c.workflow_id == workflow_id)
+        order = (records.c.reference.not_in(owner), records.c.attempts == 0, sent_nothing)
+        rows = await self._all(query.order_by(*order, *_NEWEST_FIRST).limit(1))
         return _stored(rows[0]) if rows else None
 
     async def by_reference(self, references: Collection[str]) -> dict[str, StoredRecord]:

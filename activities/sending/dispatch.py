@@ -111,7 +111,7 @@ class Dispatcher:
     async def recover(self, spec: steps.Recover, request: RawValue) -> facts.CallResult:
         at = milliseconds(spec.scheduled_at)
         claim = Claim(open_for=this_run_id(), dispatch=spec.dispatch, fenced=True, at=at)
-        with suppress(*UNAVAILABLE):
+        try:
             fenced = await self._fence(spec, claim)
             was_free, claim = fenced.claim == claim, fenced.claim
             server = self._context.store.server
@@ -120,6 +120,9 @@ class Dispatcher:
             if was_free and would_be_kept and await server.lost_nothing(fenced, since):
                 log.warning("a lost dispatch had not begun its call", attempt=spec.attempt)
                 return facts.NotCalled()
+        except UNAVAILABLE:
+            if spec.may_wait:
+                return REDIS_DOWN
         log.warning("recovered a lost dispatch", attempt=spec.attempt, answered=bool(claim.called))
         sendable = await load(self._context, spec, request)
         if isinstance(sendable, Sendable):

@@ -54,8 +54,9 @@ class RecentKeys(StorePart):
         remembered: FirstUse | None = None,
         may_take: bool = True,
         after_lost_task: bool = False,
+        resend_of: str | None = None,
     ) -> KeyTaken:
-        """`remembered` is the database's answer, which counts if Redis has none of its own."""
+        """`remembered` is the database's answer, and `resend_of` the reference that it replaces."""
         answer = await self._client.run(
             "take_key",
             workflow_id=workflow_id,
@@ -68,6 +69,7 @@ class RecentKeys(StorePart):
             remembered=remembered,
             may_take=may_take,
             after_lost_task=after_lost_task,
+            resend_of=resend_of,
         )
         return KeyTaken.model_validate(answer)
 
@@ -99,7 +101,7 @@ class RecentKeys(StorePart):
             workflow_id=workflow_id,
             run_id=run_id,
             keep_for=keep_for // _MILLISECOND,
-            **dict(task),
+            **dict(task) | {"deadline": milliseconds(task.deadline)},
         )
         return [Claim.model_validate_json(claim) for claim in claims]
 

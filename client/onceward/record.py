@@ -31,7 +31,8 @@ UNDER_WAY = frozenset({State.SCHEDULED, State.PENDING, State.HELD})
 COULD_SEND = UNDER_WAY | {State.PARKED, State.UNKNOWN, State.REVIEW}
 TAKEN = frozenset({State.ACCEPTED, State.DELIVERED, State.UNDELIVERED})
 MAYBE_SENT = TAKEN | {State.UNKNOWN, State.REVIEW, State.UNRESOLVED}
-CERTAINLY_UNSENT = frozenset({State.REJECTED, State.EXPIRED, State.CANCELLED, State.DUPLICATE})
+RESENDABLE = frozenset({State.REJECTED, State.EXPIRED, State.CANCELLED})
+CERTAINLY_UNSENT = RESENDABLE | {State.DUPLICATE}
 
 
 class Outcome(StrEnum):
@@ -169,6 +170,17 @@ class Original(BaseModel):
     state: State | None = None
 
 
+class Resend(BaseModel):
+    """An operator's decision to try again, under the same key, what was certainly not sent."""
+
+    of: str
+    """The reference of the run that was not sent."""
+    by: str
+    reason: str | None = None
+    first_started_at: datetime
+    """When the caller asked for it."""
+
+
 class FallbackSent(BaseModel):
     workflow_id: str
     at: datetime
@@ -203,6 +215,10 @@ class Record(BaseModel):
     decisions: list[Decision] = []
     timeline: list[Change] = []
     duplicate_of: Original | None = None
+    resend: Resend | None = None
+    """Set if this run is a resend."""
+    resent_as: str | None = None
+    """The reference of its resend. Only the database's record has it."""
     fallback: FallbackSent | None = None
     fallback_error: str | None = None
     """Why a fallback that was due has not been started."""

@@ -3,8 +3,9 @@
 import pytest
 from redis.exceptions import TimeoutError as RedisTimeout
 
+from activities.sending import recording
 from activities.settings.loaded import BadSettings
-from tests.support.world import eventually, id_of
+from tests.support.world import eventually, id_of, in_seconds
 
 
 @pytest.mark.parametrize("error", [BadSettings("encryption.keys: k0 is missing"), KeyError("x")])
@@ -80,3 +81,24 @@ async def test_a_missing_claim_proves_no_call_only_if_redis_lost_nothing(
 async def dispatch_has_started(world, request):
     pending = (await world.handle(request).describe()).raw_description.pending_activities
     return any(one.HasField("last_started_time") for one in pending)
+
+
+async def test_a_recovery_waits_for_redis_whose_claim_holds_the_answer(world, monkeypatch):
+    await world.start({"relay": "smtp"}, settle="0s")
+    calls, outages = world.context.store.calls, [RedisTimeout()]
+    fence = calls.fence
+
+    async def record_and_die(*arguments):
+        await recording.record(*arguments)
+        raise RuntimeError
+
+    async def down_once(*arguments):
+        if outages:
+            raise outages.pop()
+        return await fence(*arguments)
+
+    monkeypatch.setattr("activities.sending.dispatch.record", record_and_die)
+    monkeypatch.setattr(calls, "fence", down_once)
+    await world.submit(request := world.request(send_at=in_seconds(1)))
+    record = await world.reaches(request, "accepted", "review")
+    assert (record.state, world.received(request), outages) == ("accepted", 1, [])

@@ -28,6 +28,7 @@ COMMANDS = {
     "approve": "Send one notification, or send it again.",
     "mark-sent": "Record that it did arrive, and send nothing.",
     "abandon": "Never send it, or never again.",
+    "resend": "Try again with one that was rejected, expired or cancelled.",
     "replay": "Send the parked notifications.",
     "status": "Show counts per state, breakers, pauses and queues.",
     "unmatched": "List providers' events that fit no notification.",

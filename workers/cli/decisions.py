@@ -79,13 +79,17 @@ async def decide_one_or_many(signal: Signal, options: OneOrManyOptions) -> None:
         await decide_one(signal, options.workflow_id, options.attempt, options)
 
 
-async def decide_one(
-    signal: Signal, workflow_id: str, attempt: int | None, options: DecisionOptions
-) -> None:
+async def client_for(workflow_id: str, options: DecisionOptions) -> Client:
     if not workflow_id.strip():
         raise OncewardError("the ID is empty")
     _check_text(workflow_id, options.by, options.reason)
-    client = await connect_client(options.config, key_optional=True)
+    return await connect_client(options.config, key_optional=True)
+
+
+async def decide_one(
+    signal: Signal, workflow_id: str, attempt: int | None, options: DecisionOptions
+) -> None:
+    client = await client_for(workflow_id, options)
     try:
         decision, record = await decide_and_read(
             client,

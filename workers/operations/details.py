@@ -109,7 +109,9 @@ async def _add_content(details: NotificationDetails, client: Client) -> None:
 def _is_only_a_repeat(record: Record, *, of: Record) -> bool:
     """Also if it ended before its key could be checked."""
     made_no_call = of.reference != record.reference and of.attempts and not record.attempts
-    return bool((record.duplicate_of or made_no_call) and not of.duplicate_of)
+    return bool(
+        (record.duplicate_of or (made_no_call and not record.resend)) and not of.duplicate_of
+    )
 
 
 def _from_database(stored: StoredRecord, note: str = "") -> NotificationDetails:

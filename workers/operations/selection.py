@@ -54,6 +54,8 @@ class ListedRun(SelectedRun):
     started_at: datetime
     closed_at: datetime | None = None
     note: str | None = None
+    resent_as: str | None = Field(None, exclude=True)
+    fell_back: bool = Field(False, exclude=True)
     tags: list[str] = Field([], exclude=True)
     """From Temporal's index."""
 
@@ -73,7 +75,8 @@ class ListedRun(SelectedRun):
             "provider": stored.provider,
             "maybe_sent": None if may_be_in_a_call else record.maybe_sent,
             "attempt": len(record.attempts) if stored.state in NEEDS_AN_OPERATOR else None,
-            "note": notes.get(stored.state),
+            "note": "it has been resent" if record.resent_as else notes.get(stored.state),
+            "fell_back": record.fallback is not None,
         }
         return cls(**known | parts_of(record.workflow_id))
 

@@ -35,6 +35,7 @@ def needed(run: RunState, now: datetime) -> list[steps.Task]:
                 state=state,
                 fingerprint=plan.fingerprint,
                 calls_seen=len(record.attempts),
+                deadline=plan.deadline,
             )
         )
     if doubt and doubt.look_in and not doubt.lookup_asked and state not in TAKEN:

@@ -83,6 +83,8 @@ class Admitted(Stamped):
     """The request with its template filled in, as a sealed payload in base64."""
     rendered_fields: str | None = None
     """In place of a large `rendered`: only the fields that came from the template."""
+    abandoned: Decision | None = None
+    """The decision that had stopped it before a reset."""
     key_saved: bool = False
     first_call: FirstCallMade | None = None
     lost_task_at: datetime | None = None

@@ -21,6 +21,7 @@ from workflows.lifecycle.plan import LIFECYCLE_VERSION, Plan
 from workflows.lifecycle.state import Flight, RunState
 from workflows.lifecycle.transitions import Cause
 
+_WAIT_FOR_REDIS = timedelta(minutes=10)
 _PARK_REASONS = {
     "require_approval": "the request asks for an operator's approval",
     "recipient_cap": "this recipient has had too many notifications lately",
@@ -61,6 +62,7 @@ class Lifecycle:
             reference=record.reference,
             started_at=record.started_at,
             scheduled_at=now,
+            resend=record.resend,
             is_retry=sending.tries > 0,
             lost_task_at=sending.lost_task_at,
         )
@@ -81,7 +83,7 @@ class Lifecycle:
     def next_step(self, now: datetime) -> steps.Step:
         run = self._run
         if (flight := run.sending.flight) and flight.lost:
-            return _recovery(flight, now)
+            return _recovery(run, flight, now)
         timers.let_time_pass(run, now)
         waits = []
         for chore in chores.needed(run, now):
@@ -120,6 +122,9 @@ class Lifecycle:
                     self.finished(save, facts.Done(), made.ended_at)
             case steps.Dispatch(), facts.DispatchLost() if flight:
                 flight.lost = True
+            case steps.Recover(may_wait=True), facts.Blocked(code=facts.HoldCode.REDIS) if flight:
+                delay = timing.retry_delay(now - flight.scheduled_at, self._run.random())
+                flight.recover_at = now + timing.before(self._run.deadline - now, delay)
             case steps.Recover() as recover, facts.Blocked():
                 self.finished(
                     step, facts.Called.lost(recover.attempt, [], now, recover.permit), now
@@ -172,7 +177,8 @@ class Lifecycle:
             "reference": record.reference,
             "attempt": len(record.attempts) + 1,
             "sender": plan.sender,
-            "started_at": record.started_at,
+            # A resend keeps its place, so that whatever came after it still supersedes it.
+            "started_at": plan.resend.first_started_at if plan.resend else record.started_at,
             "deadline": plan.deadline,
             "keep_until": timing.keep_until(plan.deadline, plan.track_for),
             "permit": run.permits.granted,
@@ -190,6 +196,7 @@ class Lifecycle:
         match result:
             case facts.Admitted():
                 self._admit(result, now)
+                deferred += [facts.Decided(decision=result.abandoned)] if result.abandoned else []
             case facts.Called():
                 outcomes.after_call(run, result, now)
             case facts.Blocked():
@@ -238,6 +245,7 @@ class Lifecycle:
         record.channel, record.priority, record.purpose = plan.channel, plan.priority, plan.purpose
         record.sender, record.to, record.send_at = plan.sender, plan.to, plan.send_at
         record.batch, record.customer, record.deadline = plan.batch, plan.customer, plan.deadline
+        record.resend = plan.resend
         # Until it can be recovered, a lost first task counts as a call that may have arrived.
         record.maybe_sent = bool(admitted.blocked and admitted.lost_task_at)
         run.sending.lost_task_at = admitted.lost_task_at
@@ -264,9 +272,10 @@ class Lifecycle:
         self._run.move(Cause.NEEDS_APPROVAL, State.PARKED, park, _PARK_REASONS[park], now)
 
 
-def _recovery(flight: Flight, now: datetime) -> steps.Recover | steps.Wait:
+def _recovery(run: RunState, flight: Flight, now: datetime) -> steps.Recover | steps.Wait:
     if flight.recover_at and now < flight.recover_at:
-        return steps.Wait(flight.recover_at, "Let a lost worker's call end")
+        return steps.Wait(flight.recover_at, "Wait to learn how a lost worker's call ended")
     was_first_call = isinstance(flight.dispatch, steps.FirstCall)
     spec = dict(flight.dispatch) | {"scheduled_at": flight.scheduled_at}
-    return steps.Recover(was_first_call=was_first_call, **spec)
+    may_wait = run.version > 1 and now < min(run.deadline, flight.scheduled_at + _WAIT_FOR_REDIS)
+    return steps.Recover(was_first_call=was_first_call, may_wait=may_wait, **spec)

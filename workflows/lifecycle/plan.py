@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from onceward.content import Channel
-from onceward.record import State
+from onceward.record import Resend, State
 from onceward.request import Priority
 
 LIFECYCLE_VERSION = 2
@@ -47,6 +47,7 @@ class Plan(BaseModel):
     send_at: datetime | None = None
     batch: str | None = None
     customer: str | None = None
+    resend: Resend | None = None
     has_fallback: bool = False
     fallback_after: float | None = None
     confirm_states: list[State] = []

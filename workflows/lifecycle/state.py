@@ -21,7 +21,7 @@ class Flight:
     lost: bool = False
     """Temporal has given up on it, so its outcome must be recovered from Redis."""
     recover_at: datetime | None = None
-    """Set while a lost first call may still be under way."""
+    """Set while a lost first call may still be under way, or Redis is down."""
     deferred: list[facts.Incoming] = field(default_factory=list)
     """Signals that take effect once the outcome is known."""
 

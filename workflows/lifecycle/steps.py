@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
-from onceward.record import LeftOut, Permit, Record, State
+from onceward.record import LeftOut, Permit, Record, Resend, State
 from onceward.request import Priority
 from workflows.lifecycle import facts
 from workflows.lifecycle.plan import FileMark
@@ -27,6 +27,7 @@ class Admit(Task):
     arguments: int = 1
     started_at: datetime
     scheduled_at: datetime
+    resend: Resend | None = None
     in_first_task: bool = False
     is_retry: bool = False
     lost_task_at: datetime | None = None
@@ -96,6 +97,8 @@ class Recover(CallSpec):
     result_type = facts.CallResult
     scheduled_at: datetime
     was_first_call: bool = False
+    may_wait: bool = False
+    """For a Redis that is down, since its claim may hold the answer."""
 
 
 class AskLookup(Task):
@@ -145,6 +148,7 @@ class Close(Task):
     state: State
     fingerprint: str
     calls_seen: int
+    deadline: datetime
 
 
 @dataclass(frozen=True)

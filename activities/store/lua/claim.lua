@@ -48,7 +48,7 @@ end
 
 -- Only a run that was reset after its close can meet this.
 local function was_cancelled()
-  if redis.call('HGET', key('key', id), 'state') == 'cancelled' then return final({ verdict = 'cancelled' }) end
+  if redis.call('HEXISTS', calls, 'stopped') == 1 then return final({ verdict = 'cancelled' }) end
 end
 
 local function superseded()

@@ -14,5 +14,6 @@ if (redis.call('HGET', name, 'run_id') or args.run_id) == args.run_id then
   redis.call('PEXPIRE', name, args.keep_for)
 end
 
+if args.state == 'cancelled' then stop_for_good(args.reference, args.deadline) end
 for _, hold in ipairs(redis.call('SMEMBERS', key('lanes'))) do leave_list(hold, args.workflow_id) end
 return cjson.encode(unseen)

@@ -19,6 +19,12 @@ local function hash(name)
   return fields
 end
 
+-- No run with this reference calls again, even after a reset.
+local function stop_for_good(reference, until_time)
+  redis.call('HSET', key('calls', reference), 'workflow_id', args.workflow_id, 'stopped', 1)
+  keep(key('calls', reference), until_time)
+end
+
 local function leave_list(hold, workflow_id)
   redis.call('ZREM', key('waiting', hold), workflow_id)
   redis.call('ZREM', key('woken', hold), workflow_id)

@@ -1,7 +1,16 @@
 -- Give the key to the first run that asks, and tell any later run who has it.
 local name = key('key', args.workflow_id)
 local first = hash(name)
-for _, known in ipairs({ first, args.remembered }) do
+if args.resend_of and args.may_take then
+  stop_for_good(args.resend_of, args.keep_until)
+  local unsent = { rejected = true, expired = true, cancelled = true }
+  local is_replaced = (string.gsub(first.run_id or '', '%-', '')) == args.resend_of or unsent[first.state or '']
+  if first.run_id ~= args.run_id and is_replaced then
+    redis.call('DEL', name)
+    first = {}
+  end
+end
+for _, known in ipairs({ args.remembered or {}, first }) do
   if known.run_id and known.run_id ~= args.run_id then return cjson.encode({ first = known }) end
 end
 if not args.may_take then return '{}' end

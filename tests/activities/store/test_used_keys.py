@@ -1,6 +1,6 @@
 """`take_key.lua`, `close.lua` and `keep_erased_key.lua`, on a real Redis."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from activities.store.used_keys import CapCheck
 from tests.support.claims import LATER, NOW, option, request
@@ -14,7 +14,13 @@ def take(store, name="a", run="first", started_at=NOW, **more):
 
 
 def close(store, run="first", calls_seen=0):
-    task = Close(reference="ref-a", state="accepted", fingerprint="k1:f", calls_seen=calls_seen)
+    task = Close(
+        reference="ref-a",
+        state="accepted",
+        fingerprint="k1:f",
+        calls_seen=calls_seen,
+        deadline=datetime.now(UTC),
+    )
     return store.used_keys.close("a", run, task, HOUR)
 
 

@@ -14,7 +14,8 @@ app = new_app()
 class Replay(BulkDecisionOptions, DataclassCommand):
     """Send the parked notifications. A dry run without --apply.
 
-    --state review takes those that may already have arrived. Critical ones are never replayed.
+    --state review takes those that may already have arrived. --state rejected, expired or
+    cancelled resends those that were never sent. Critical ones are never replayed.
     """
 
     async def run(self) -> None:

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from onceward import Request
-from onceward.record import Attempt, Decision, Event
+from onceward.record import Attempt, Decision, Event, Resend
 from workers.cli.options import Config, Json, WorkflowId
 from workers.cli.output import plain, print_json, print_table
 from workers.cli.running import async_command, new_app
@@ -45,6 +45,7 @@ def _print_details(details: NotificationDetails) -> None:
         "deadline": record.deadline,
         "no fallback": record.fallback_error,
         "first run": record.duplicate_of and record.duplicate_of.run_id,
+        "resend of": record.resend and record.resend.of,
         **(_content(request) if request else {}),
     }
     rows = [(name, value) for name, value in heading.items() if value]
@@ -64,6 +65,7 @@ def _timeline(details: NotificationDetails) -> list[tuple[datetime, object, str]
     record, fallback = details.record, details.record.fallback
     return [
         (record.started_at, "started", f"reference {record.reference}"),
+        *([(record.started_at, "resend", _resend(record.resend))] if record.resend else []),
         *((one.at, f"attempt {one.number}", _attempt(one)) for one in record.attempts),
         *((one.received_at, one.via, _event(one)) for one in record.events + details.late_events),
         *((one.at, "lookup", f"{one.answer} {one.detail}") for one in record.lookups),
@@ -72,6 +74,10 @@ def _timeline(details: NotificationDetails) -> list[tuple[datetime, object, str]
         *((one.at, one.state, one.reason) for one in record.timeline),
         *([(fallback.at, "fallback", fallback.workflow_id)] if fallback else []),
     ]
+
+
+def _resend(resend: Resend) -> str:
+    return f"by {resend.by}" + (f": {resend.reason}" if resend.reason else "")
 
 
 def _attempt(attempt: Attempt) -> str:

@@ -11,10 +11,12 @@ from pydantic import BaseModel, ValidationError
 from onceward import Client, NoAnswer
 from onceward.concurrency import for_each_concurrently
 from onceward.pacing import Pacer
+from onceward.record import RESENDABLE, Signal
 from onceward.rpc import unless_gone
 from workers.operations import run_index
 from workers.operations.backlog.plan import PlanLine, ReplayPlan
 from workers.operations.backlog.preview import why_left_out
+from workers.operations.resending import Resender
 from workflows.lifecycle.decisions import APPLIES_IN
 
 ANSWER_SECONDS = 60
@@ -80,7 +82,10 @@ class PlanRun:
     async def _apply(self, entry: PlanLine, journal: BinaryIO) -> None:
         await self._pacer.turn()
         try:
-            cause = await self._what_changed(entry) or await self._decide(entry)
+            if self._plan.heading.signal is Signal.APPROVE and entry.state in RESENDABLE:
+                cause = await self._resend(entry)
+            else:
+                cause = await self._what_changed(entry) or await self._decide(entry)
         except NoAnswer:
             self._silences += 1
             self.tally.unanswered += 1
@@ -92,6 +97,16 @@ class PlanRun:
             self.tally.skipped[cause] += 1
         else:
             self.tally.applied += 1
+
+    async def _resend(self, entry: PlanLine) -> str | None:
+        resender = Resender(self._client, by=self._by, reason=self._reason, timeout=ANSWER_SECONDS)
+        if isinstance(unsent := await resender.latest(entry.workflow_id), str):
+            return unsent
+        self._pacer.stored_id = entry.workflow_id
+        if unsent.run_id != entry.run_id:
+            return "it has been tried again since the preview"
+        now = entry.model_copy(update={"priority": unsent.priority})
+        return why_left_out(now, self._plan.heading) or await resender.resend(unsent)
 
     async def _what_changed(self, entry: PlanLine) -> str | None:
         """Asked first, so that a second run leaves no refused decisions in the records."""

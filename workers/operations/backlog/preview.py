@@ -7,11 +7,12 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from activities.database.record_scope import REFUSED
 from onceward import OncewardError, Priority, State
-from onceward.record import Signal
+from onceward.record import RESENDABLE, Signal
 from workers.operations.backlog.candidates import Candidates
 from workers.operations.backlog.plan import PlanHeading, PlanLine, ReplayPlan
-from workers.operations.selection import SelectedRun, Selection
+from workers.operations.selection import ListedRun, SelectedRun, Selection
 from workflows.lifecycle.decisions import APPLIES_IN
 
 _DEFAULT_STATES = {
@@ -20,12 +21,16 @@ _DEFAULT_STATES = {
     Signal.ABANDON: sorted(APPLIES_IN[Signal.ABANDON]),
 }
 # An `unknown` is still being reconciled, and a replay must not cut that short.
-_ALLOWED_STATES = APPLIES_IN | {Signal.APPROVE: frozenset({State.PARKED, State.REVIEW})}
+_ALLOWED_STATES = APPLIES_IN | {Signal.APPROVE: RESENDABLE | {State.PARKED, State.REVIEW}}
 _PARKED_ON_PURPOSE = ("require_approval", "recipient_cap")
 
 WHY_LEFT_OUT = {
     "critical": "codes are never replayed; the customer asks for a new one",
-    "expired": "past the deadline",
+    "expired": "past the deadline; --state expired resends those that were never sent",
+    "resent": "resent already",
+    "fell_back": "its fallback was started; `onceward resend` takes it by id",
+    "superseded": "a newer notification has replaced it",
+    "refused": "the request was refused, so its key is free",
     "unresolved": "can no longer send, and may have arrived",
     "review": "may have arrived; --state review takes them",
     "require_approval": "awaiting approval; --code require_approval takes them",
@@ -72,10 +77,22 @@ async def make_plan(
 
     async def entries() -> AsyncIterator[PlanLine]:
         async for found in candidates.find(selection):
-            why = "closed" if found.closed_at else why_left_out(found, heading)
+            why = _why_not_planned(found) or why_left_out(found, heading)
             yield PlanLine(left_out=why, **dict(found))
 
     return await ReplayPlan.write(path, heading, entries())
+
+
+def _why_not_planned(found: ListedRun) -> str | None:
+    if found.state not in (*RESENDABLE, REFUSED):
+        return "closed" if found.closed_at else None
+    reasons = {
+        "refused": found.state == REFUSED,
+        "resent": found.resent_as,
+        "superseded": found.code == "superseded",
+        "fell_back": found.fell_back,
+    }
+    return next((why for why, applies in reasons.items() if applies), None)
 
 
 def why_left_out(one: SelectedRun, heading: PlanHeading) -> str | None:
@@ -83,6 +100,8 @@ def why_left_out(one: SelectedRun, heading: PlanHeading) -> str | None:
         return None
     if one.priority == Priority.CRITICAL:
         return "critical"
+    if one.state in RESENDABLE:
+        return None
     if one.deadline and one.deadline <= datetime.now(UTC):
         return "expired"
     if one.code in _PARKED_ON_PURPOSE and one.code not in heading.selection.code:
