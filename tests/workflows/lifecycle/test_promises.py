@@ -138,11 +138,13 @@ class Promises(RuleBasedStateMachine):
                 self.end_step(REDIS_DOWN if turn == "redis" else routine_result(self.step))
 
     def recovery_ends(self, turn, blame):
-        if turn in NOTHING_SENT or turn == "worker lost":  # the recovery itself fails
+        if turn == "redis" and self.step.may_wait:
+            self.end_step(REDIS_DOWN)
+        elif turn in NOTHING_SENT or turn == "worker lost":  # the recovery itself fails
             self.story.now += self.story.life.time_for_a_dispatch
             self.may_have_arrived_at, self.last_outcome_in_doubt = self.story.now, "unknown"
             self.approved_since = self.absent_since = False
-            self.end_step(REDIS_DOWN)
+            self.end_step(facts.Blocked(code="worker_error", reason="failed"))
         else:
             self.the_provider_answers(turn, blame)
 
