@@ -1,6 +1,7 @@
 """Gives a key to the first run that asks, and tells a later run whether it is a repeat."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 
 from temporalio.service import RPCError
@@ -39,6 +40,7 @@ def series(request: Request, to_hashes: Sequence[str]) -> list[str]:
 class KeyUse:
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._writes: set[asyncio.Task[bool]] = set()
 
     async def take(
         self,
@@ -150,19 +152,18 @@ class KeyUse:
         return None
 
     async def keep(self, task: steps.Admit, admitted: facts.Admitted) -> bool:
-        """Write the key to the database, and say whether that worked.
+        """Write the key to the database, and say whether the first call may go ahead.
 
         It comes before the first call, as a run that is terminated during it writes no record.
         """
-        plan = admitted.plan
-        if plan.priority is Priority.CRITICAL:  # a login code waits for no write
+        keys = self._context.database.part(UsedKeys)
+        written = asyncio.create_task(_succeeds(keys.keep_one(_key(task, admitted.plan))))
+        self._writes.add(written)
+        written.add_done_callback(self._writes.discard)
+        if admitted.plan.priority is Priority.CRITICAL:  # a login code waits for no write
             return True
-        try:
-            await self._context.database.part(UsedKeys).keep_one(_key(task, plan))
-        except DatabaseUnavailable:
-            return False
-        admitted.key_saved = True
-        return True
+        admitted.key_saved = await written
+        return admitted.key_saved
 
     async def was_taken_by(self, task: steps.Admit, refusal: facts.Invalid) -> bool:
         """Whether the lost task took the key. A message that it may have sent is never refused."""
@@ -176,6 +177,13 @@ class KeyUse:
     async def is_used(self, request: Request, plan: Plan) -> bool:
         recent = await self._context.store.used_keys.first_run_id(this_workflow_id())
         return bool(recent or await self._remembered(request, plan))
+
+
+async def _succeeds(write: Awaitable[None]) -> bool:
+    with suppress(DatabaseUnavailable):
+        await write
+        return True
+    return False
 
 
 def _is_own(use: FirstUse | None, task: steps.Admit) -> bool:

@@ -18,6 +18,7 @@ from activities.database.data_key import DataKeyLocked
 from activities.providers.contract import Answer
 from activities.sending.claimer import FIRST_CLAIM_SECONDS, Claimer, Granted
 from activities.sending.doubt_policy import with_doubt_policy
+from activities.sending.hidden_calls import recorded_call
 from activities.sending.loading import Checked, Sendable, load
 from activities.sending.options import ProviderOption
 from activities.sending.quiet_hours import quiet_until
@@ -87,6 +88,7 @@ class Dispatcher:
                         return loaded
                     sendable = loaded
                     start_by = min(time.monotonic() + start_within, start_by + FILE_SECONDS)
+                hidden = await recorded_call(self._context, spec.reference, spec.attempt)
                 granted = await slot.enter_async_context(self._claimer.claim(sendable))
             except Exception as error:  # no call has been made, so there is nothing to doubt
                 return _held_by(error)
@@ -94,6 +96,8 @@ class Dispatcher:
                 return _earlier_call(granted, sendable)
             if not isinstance(granted, Granted):
                 return granted
+            if hidden:
+                return with_doubt_policy(hidden, sendable)
             if unused := _too_late_to_call(spec, start_by):
                 with suppress(*UNAVAILABLE):
                     await store.calls.give_back(this_run_id(), spec)

@@ -19,8 +19,8 @@ async def start_plainly(world, request, **options):
     )
 
 
-async def reset(world, request):
-    """To the first workflow task, as the UI offers."""
+async def reset(world, request, task=0):
+    """To the first workflow task, as the UI offers, or to a later one."""
     events = (await world.handle(request).fetch_history()).events
     completed = EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
     temporal = world.client.temporal
@@ -28,9 +28,9 @@ async def reset(world, request):
         ResetWorkflowExecutionRequest(
             namespace=temporal.namespace,
             workflow_execution=WorkflowExecution(workflow_id=id_of(request)),
-            workflow_task_finish_event_id=next(
-                e.event_id for e in events if e.event_type == completed
-            ),
+            workflow_task_finish_event_id=[e.event_id for e in events if e.event_type == completed][
+                task
+            ],
             request_id=str(uuid.uuid4()),
         )
     )

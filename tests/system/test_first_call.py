@@ -28,7 +28,6 @@ async def prepare(world, timeout="5s"):
 
 
 async def start_calls(world, fault="take-then-hang", **rule):
-    """Login codes, as for them the database holds no key during the call."""
     world.sandbox.act_out(fault, times=COUNT, **rule)
     requests = [world.request(priority="critical") for _ in range(COUNT)]
     for request in requests:
@@ -73,11 +72,11 @@ async def past_the_heartbeat(world, requests):
         await eventually(lambda request=request: has(world, request, COMPLETED))
 
 
-async def next_worker(world, rule):
+async def worker_with(world, rule):
     if rule is None:
         return await world.start()
     env = world.stack.env | {"PYTHONPATH": str(ROOT)}
-    log = world.stack.folder / "weakened.log"
+    log = world.stack.folder / f"{rule}.log"
     worker = python_process(["tests.support.weakened_worker", rule], log, env)
     return await world.exits.enter_async_context(worker)
 
@@ -106,19 +105,19 @@ async def test_the_history_of_one_task_shows_the_call_and_how_it_ended(world):
 )
 async def test_the_worker_is_killed_and_redis_flushed(world, late, rule, expected):
     await prepare(world, "8s" if late else "5s")
-    worker = await world.process()
+    worker = await worker_with(world, "whole")
     requests = await start_calls(world)
     if late:
         await past_the_heartbeat(world, requests)
     await worker.kill()
     await world.redis.flushall()
-    await next_worker(world, rule)
+    await worker_with(world, rule)
     assert await ends(world, requests) == expected
 
 
 async def test_the_worker_is_frozen_redis_flushed_and_the_worker_resumed(world):
     await prepare(world)
-    worker = await world.process()
+    worker = await worker_with(world, "whole")
     requests = await start_calls(world)
     worker.process.send_signal(signal.SIGSTOP)
     try:
@@ -226,11 +225,14 @@ async def test_a_lost_call_is_not_shown_as_unsent_if_admission_now_fails(world, 
     assert (await world.reaches(request, "unresolved", "cancelled")).state == "unresolved"
 
 
-async def test_a_run_that_is_terminated_during_the_call_keeps_its_key_through_a_flush(world):
+@pytest.mark.parametrize("priority", ["normal", "critical"])
+async def test_a_run_that_is_terminated_during_the_call_keeps_its_key_through_a_flush(
+    world, priority
+):
     await prepare(world, "1s")
     await world.start()
     world.sandbox.act_out("take-then-hang", times=1)
-    run = await start_plainly(world, request := world.request())
+    run = await start_plainly(world, request := world.request(priority=priority))
     await eventually(lambda: world.received(request))
     await run.terminate()
     await asyncio.sleep(1.5)

@@ -139,3 +139,16 @@ async def test_a_repeat_while_redis_is_down_is_a_duplicate_and_cannot_expire(wor
     late = request | {"expires_at": in_seconds(-1)}
     assert (await (await start_plainly(world, late)).result())["state"] == "duplicate"
     assert (await world.client.status(id_of(request))).state == "accepted"
+
+
+@pytest.mark.parametrize("late", [False, True], ids=["in time", "past the deadline"])
+async def test_a_reset_to_a_later_task_after_a_flush_still_shows_the_send(world, late):
+    await world.start({"relay": "smtp"})
+    request = world.request(send_at=in_seconds(1), expires_at=in_seconds(5 if late else 600))
+    await world.submit(request)
+    await world.handle(request).result()
+    await world.redis.flushall()
+    await asyncio.sleep(4 if late else 0)
+    await reset(world, request, task=1)
+    record = await world.reaches(request, "accepted", "expired")
+    assert (record.state, world.received(request)) == ("accepted", 1)
