@@ -9,6 +9,7 @@ import pytest
 from temporalio.api.enums.v1 import EventType
 
 from activities.database.record_reader import RecordReader
+from activities.database.used_keys import UsedKeys
 from tests.support.operating import QUICK_REVIEW, in_review
 from tests.support.runs import reset, start_plainly
 from tests.support.world import ROOT, eventually, id_of, in_seconds
@@ -229,17 +230,18 @@ async def test_a_lost_call_is_not_shown_as_unsent_if_admission_now_fails(world, 
 async def test_a_run_that_is_terminated_during_the_call_keeps_its_key_through_a_flush(
     world, priority
 ):
-    await prepare(world, "1s")
+    await prepare(world, "30s")
     await world.start()
     world.sandbox.act_out("take-then-hang", times=1)
     run = await start_plainly(world, request := world.request(priority=priority))
     await eventually(lambda: world.received(request))
     await run.terminate()
-    await asyncio.sleep(1.5)
+    await eventually(lambda: world.database.part(UsedKeys).find(id_of(request), 5), seconds=20)
     await world.redis.flushall()
     assert (await world.client.status(id_of(request))).interrupted == "terminated"
     assert (await (await start_plainly(world, request)).result())["state"] == "duplicate"
     assert len(world.sandbox.calls) == 1
+    await world.sandbox.__aexit__()
 
 
 async def test_hanging_first_calls_leave_slots_for_other_providers_and_for_signals(
