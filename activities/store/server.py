@@ -28,8 +28,7 @@ class Loss(NamedTuple):
 
 class _Process(NamedTuple):
     name: str
-    keeps_all: bool
-    """False if it has evicted keys, or does not say who it is."""
+    says_who_it_is: bool
     was_promoted: bool
 
 
@@ -58,7 +57,7 @@ class RedisServer(StorePart):
         return None
 
     async def unsafe_setting(self) -> str | None:
-        policy = (await self.info() or {}).get("maxmemory_policy", "noeviction")
+        policy = (await self.info("memory") or {}).get("maxmemory_policy", "noeviction")
         if policy == "noeviction":
             return None
         return f"Redis's policy {policy} drops what stops repeats. Set maxmemory-policy noeviction"
@@ -72,10 +71,10 @@ class RedisServer(StorePart):
         await self._redis.set(self._key(Key.OWNER), id_, nx=not replace)
         return await self.owner()
 
-    async def info(self) -> dict[str, Any] | None:
+    async def info(self, *sections: str) -> dict[str, Any] | None:
         """None if the ACL forbids INFO. Managed services forbid CONFIG more often."""
         try:
-            return dict(await self._redis.info())
+            return dict(await self._redis.info(*sections))
         except ResponseError:
             return None
 
@@ -118,18 +117,20 @@ class RedisServer(StorePart):
 
     async def lost_nothing(self, fenced: Fenced, since: datetime) -> bool:
         """Whether a claim taken after `since`, by Redis's clock, would have met this fence."""
-        process = await self._process()
-        if not (fenced.epoch and process.keeps_all and _process_in(fenced.epoch) == process.name):
+        keeps_all = (await self.info("stats") or {}).get("evicted_keys") == 0
+        process = await self._process()  # last, so that it shows a restart between the two
+        if not (fenced.epoch and keeps_all and process.says_who_it_is):
+            return False
+        if _process_in(fenced.epoch) != process.name:
             return False
         began = datetime.fromtimestamp(float(fenced.epoch.split(" ")[1]), UTC)
         return fenced.epoch == fenced.epoch_at_admission or began < since
 
     async def _process(self) -> _Process:
-        info = await self.info() or {}
+        info = await self.info("server", "replication") or {}
         ids = [str(info.get(name, "")) for name in ("run_id", "master_replid")]
         name = "/".join(one[:12] for one in ids)
-        keeps_all = bool(ids[0]) and info.get("evicted_keys") == 0
-        return _Process(name, keeps_all, bool(str(info.get("master_replid2", "")).strip("0")))
+        return _Process(name, bool(ids[0]), bool(str(info.get("master_replid2", "")).strip("0")))
 
     async def _get(self, key: Key) -> str | None:
         return cast("str | None", await self._redis.get(self._key(key)))
