@@ -108,6 +108,10 @@ class Entry:
         opened = unseal(data_key.codec, self.sealed)
         return opened if isinstance(opened, str) else Nameless(opened["hash"], self.masked)
 
+    def unkeyed_hash(self, data_key: DataKey) -> str:
+        address = self.address(data_key)
+        return unkeyed_hash(address.encode()) if isinstance(address, str) else address.unkeyed_hash
+
 
 class OptOuts:
     """Each write returns once it is committed."""
@@ -174,18 +178,19 @@ class OptOuts:
                 yield entry
             after = _key_of(vars(page[-1]))
 
-    async def erase(self, data_key: DataKey, addresses: Collection[str]) -> None:
+    async def erase(self, data_key: DataKey, hashes: Collection[str]) -> None:
         """Opt-outs stay, without the address. The other rows honour no wish of theirs, and go."""
 
         def write(connection: Connection) -> None:
             needless = opt_outs.c.lifted | opt_outs.c.reason.in_(UNREACHABLE)
-            for unkeyed in sorted(unkeyed_hash(address.encode()) for address in addresses):
-                theirs = opt_outs.c.address_hash == data_key.hash_of(unkeyed)
-                sealed = seal(data_key.codec, {"hash": unkeyed})
+            for address_hash in sorted(hashes):
+                theirs = opt_outs.c.address_hash == address_hash
                 connection.execute(delete(opt_outs).where(theirs, needless))
-                connection.execute(
-                    update(opt_outs).where(theirs).values(masked=ERASED, sealed=sealed)
-                )
+                if kept := _entries(connection.execute(_BY_HASH, {"hashes": [address_hash]})):
+                    sealed = seal(data_key.codec, {"hash": kept[0].unkeyed_hash(data_key)})
+                    connection.execute(
+                        update(opt_outs).where(theirs).values(masked=ERASED, sealed=sealed)
+                    )
 
         await self._database.write(write)
 

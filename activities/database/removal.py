@@ -40,6 +40,12 @@ class Removal:
             counts += await run(partial(work, runs=some), _TIMEOUT_SECONDS)
         return counts
 
+    async def address_hashes_of(self, customer: str) -> set[str]:
+        """The recipients in this customer's records, hashed with the data key."""
+        query = select(records.c.address_hash).where(records.c.customer == customer).distinct()
+        found = await self._database.read(lambda one: one.scalars(query).all(), _TIMEOUT_SECONDS)
+        return set(filter(None, found))
+
     async def prune(self, before: datetime) -> int:
         """Delete one batch of what is older than this, and say how many rows that was."""
         return await self._database.write(partial(_prune, before=before), _TIMEOUT_SECONDS)

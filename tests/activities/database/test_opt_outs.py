@@ -76,7 +76,7 @@ async def test_erasure_keeps_an_opt_out_without_its_address_and_drops_the_rest(d
     await opt_outs.lift(await in_force(database), "ana")
     theirs = [opt_out(zoe, "bounce"), opt_out(f"Zoë <{zoe}>", "unsubscribe", topic="tips")]
     await opt_outs.add(key, [*theirs, opt_out("al@example.com", "bounce")])
-    await opt_outs.erase(key, [zoe])
+    await opt_outs.erase(key, [key.address_hash(Channel.EMAIL, zoe)])
     (kept,) = await opt_outs.find([key.address_hash(Channel.EMAIL, zoe)])
     assert (kept.topic, kept.address(key)) == ("tips", Nameless(unkeyed_hash(zoe.encode()), ERASED))
     rows = await database.read(lambda db: db.execute(select(module.opt_outs)).all())

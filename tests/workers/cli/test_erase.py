@@ -4,13 +4,16 @@ import asyncio
 
 import pytest
 
+from activities.database.opt_outs import ERASED, Nameless
 from activities.sending.claimer import Claimer
 from activities.settings.file import validate
 from activities.settings.loaded import LoadedSettings
 from onceward import Codec, InvalidRequest, NotFound
-from onceward.codec import new_key
+from onceward.codec import new_key, unkeyed_hash
+from tests.support.consent import in_force, opt_out, suppress
 from tests.support.operating import cli
-from tests.support.world import eventually, id_of
+from tests.support.records import delete_run
+from tests.support.world import eventually, id_of, in_seconds
 
 NUMBER = "+12025550123"
 
@@ -181,3 +184,35 @@ async def test_a_device_token_matches_in_its_own_case_only_and_a_wrong_key_is_an
     world.tables["encryption"]["keys"] = {"k1": new_key()}
     ran = await cli(world, "erase", "--to", "Token-X")
     assert (ran.code, "encryption.keys" in ran.err) == (1, True)
+
+
+async def test_erasing_a_customer_takes_resends_and_the_bounces_of_forgotten_runs(world):
+    await world.start({"relay": "smtp"})
+    forgotten, other = world.request(customer="c42"), world.request(customer="c43")
+    resent = world.request(customer="c42", expires_at=in_seconds(-1))
+    for one in (forgotten, other, resent):
+        await world.submit(one)
+        await world.handle(one).result()
+    assert (await cli(world, "resend", id_of(resent))).code == 0
+    await world.handle(resent).result()
+    await suppress(
+        world,
+        *(opt_out(one["to"], "bounce") for one in (forgotten, other)),
+        opt_out(forgotten["to"], "complaint"),
+    )
+    await delete_run(world, forgotten)
+
+    report = await erase(world, "--customer", "c42", "--apply", "--yes")
+    assert ids_in(report) == [id_of(resent)] * 2
+    assert report["database"] == {"records": 3, "bounces": 1, "addresses of opt-outs": 1}
+    data_key = await world.context.data_key()
+    assert {one.reason: one.address(data_key) for one in await in_force(world.database)} == {
+        "bounce": other["to"],
+        "complaint": Nameless(unkeyed_hash(forgotten["to"].encode()), ERASED),
+    }
+    assert await is_gone(world, resent)
+    assert (await cli(world, "resend", id_of(resent))).code == 1
+    await world.redis.flushall()
+    repeat = await world.client.send(resent)
+    assert (repeat.state, repeat.duplicate_of.state) == ("duplicate", "accepted")
+    assert world.received(resent) == 1

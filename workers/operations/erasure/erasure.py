@@ -103,9 +103,8 @@ class Erasure:
             del self._runs[stopped:]
             unfinished.append("notifications for them keep arriving; stop their source")
         cleared = await self._clear_redis(apply=True)
-        await map_concurrently(
-            self._runs, self._keep_key
-        )  # a run's own close may have shortened it
+        # Again, as a run that closed meanwhile has shortened its key's life.
+        await map_concurrently(self._runs, self._keep_key)
         await map_concurrently(self._runs, self._delete)
         rows = await self._clear_database(apply=True)
         uploads = await self._uploads()

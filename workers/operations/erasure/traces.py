@@ -9,6 +9,7 @@ from functools import partial
 from activities.database.connection import Database
 from activities.database.data_key import DataKeys
 from activities.database.opt_outs import ERASED, OptOuts
+from activities.database.removal import Removal
 from activities.privacy.sealing import unseal
 from activities.providers.contract import UNREACHABLE
 from activities.recipients.suppression_changes import SuppressionChanges
@@ -49,13 +50,15 @@ async def erase_suppressions(
     apply: bool,
 ) -> Counter[str]:
     """An opt-out stays, without its address. A bounce honours no wish of theirs, so it goes."""
-    addresses, opt_outs = _addresses(person, runs), database.part(OptOuts)
-    data_key = await database.part(DataKeys).open(codec)
+    opt_outs, data_key = database.part(OptOuts), await database.part(DataKeys).open(codec)
+    hashes = {data_key.hash_of(unkeyed_hash(one.encode())) for one in _addresses(person, runs)}
+    if person.customer:  # records outlast the requests that Temporal holds
+        hashes |= await database.part(Removal).address_hashes_of(person.customer)
     if apply:  # or one that waits in Redis would bring the address back
         await SuppressionChanges(store, database, codec).commit_waiting()
-    found = await opt_outs.find([data_key.hash_of(unkeyed_hash(one.encode())) for one in addresses])
+    found = await opt_outs.find(hashes)
     if apply:
-        await opt_outs.erase(data_key, addresses)
+        await opt_outs.erase(data_key, hashes)
     return Counter(
         "bounces" if entry.reason in UNREACHABLE else "addresses of opt-outs"
         for entry in found
