@@ -45,9 +45,7 @@ OUT_OF_REACH = [
     "mail to others on which they were only cc or bcc, or which names them in its content",
     "requests and provider events that arrive from now on, or that Temporal has yet to list",
 ]
-_ONLY_BY_ADDRESS = [
-    "their other addresses, and a notification to one that would fall back to this: use --customer",
-]
+_ONLY_BY_ADDRESS = ["their other addresses: use --customer, or --to for each"]
 _ONLY_BY_CUSTOMER = ["notifications sent without this customer: use --to"]
 
 

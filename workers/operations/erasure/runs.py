@@ -41,7 +41,9 @@ class Person:
         cls, client: Client, database: Database, customer: str | None, to: str | None
     ) -> Self:
         if to is not None:
-            query = search.query({}, search.tagged("to", await recipient_digests(client, to)))
+            digests = await recipient_digests(client, to)
+            tags = [visibility.tag(name, one) for name in ("to", "fallback") for one in digests]
+            query = search.query({}, search.one_of(visibility.TAGS.name, tags))
             found = spellings(to)
             # What reads as an email address or a phone number is not also taken for a token.
             evident = {one: found[one] for one in found.keys() & {Channel.EMAIL, Channel.SMS}}
@@ -56,6 +58,14 @@ class Person:
         query = search.query({}, *search.narrowed_to(visibility.CUSTOMER.name, [customer]))
         return cls(query, RecordFilter(states=STATES, columns={"customer": [customer]}), customer)
 
+    def is_named_in(self, request: dict[str, Any]) -> bool:
+        """As its customer, its recipient or its fallback's. The request may be malformed."""
+        if self.customer:
+            return str(request.get("customer") or "").strip() == self.customer
+        parts = [one for one in (request, request.get("fallback")) if isinstance(one, dict)]
+        named = {pair for one in parts for pair in spellings(str(one.get("to") or "")).items()}
+        return not named.isdisjoint(self.addresses.items())
+
 
 @dataclass(frozen=True)
 class FoundRun:
@@ -67,7 +77,7 @@ class FoundRun:
     state: str
     customer: str | None
     addresses: frozenset[tuple[Channel, str]]
-    """Its recipient, if the request can be read."""
+    """Its recipient, if the request can be read. Empty if only its fallback is to the person."""
     hashes: frozenset[str]
     fallback_id: str | None
 
@@ -179,6 +189,10 @@ class RunFinder:
         addresses = frozenset(own or spelt.items())
         hashes = {tag.removeprefix("to:") for tag in tags if tag.startswith("to:")}
         hashes.update(*(self._client.codec.keyed_hashes(to.encode()) for _, to in addresses))
+        is_to_another = self._subject.addresses and self._hashes.isdisjoint(hashes)
+        if is_to_another and self._subject.is_named_in(request):
+            # Only its fallback is to them, so what is known of its own recipient must stay.
+            addresses, hashes = frozenset(), self._hashes
         refused = listed.status is WorkflowExecutionStatus.FAILED
         return FoundRun(
             workflow_id=listed.id,
