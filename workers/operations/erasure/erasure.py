@@ -45,9 +45,7 @@ OUT_OF_REACH = [
     "mail to others on which they were only cc or bcc, or which names them in its content",
     "requests and provider events that arrive from now on, or that Temporal has yet to list",
 ]
-_ONLY_BY_ADDRESS = [
-    "their other addresses, and a notification to one that would fall back to this: use --customer",
-]
+_ONLY_BY_ADDRESS = ["their other addresses: use --customer, or --to for each"]
 _ONLY_BY_CUSTOMER = ["notifications sent without this customer: use --to"]
 
 
@@ -103,9 +101,8 @@ class Erasure:
             del self._runs[stopped:]
             unfinished.append("notifications for them keep arriving; stop their source")
         cleared = await self._clear_redis(apply=True)
-        await map_concurrently(
-            self._runs, self._keep_key
-        )  # a run's own close may have shortened it
+        # Again, as a run that closed meanwhile has shortened its key's life.
+        await map_concurrently(self._runs, self._keep_key)
         await map_concurrently(self._runs, self._delete)
         rows = await self._clear_database(apply=True)
         uploads = await self._uploads()
