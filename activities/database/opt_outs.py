@@ -52,7 +52,12 @@ opt_outs = Table(
     Column("sealed", Text, nullable=False),
 )
 # A hash for each provider's event that has been applied, so that a repeat changes nothing.
-opt_out_events = Table("opt_out_events", metadata, Column("id", Text, primary_key=True))
+opt_out_events = Table(
+    "opt_out_events",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("applied_at", Moment, nullable=False, index=True),
+)
 
 _KEY = list(opt_outs.primary_key)
 DETAILS = ("at", "origin", "masked", "sealed")
@@ -142,7 +147,7 @@ class OptOuts:
 
         def write(connection: Connection) -> None:
             insert = insert_into(connection, opt_out_events).on_conflict_do_nothing()
-            ids = [{"id": one} for one in sorted(by_event)]
+            ids = [{"id": one, "applied_at": datetime.now(UTC)} for one in sorted(by_event)]
             new = connection.execute(insert.returning(opt_out_events.c.id), ids).scalars()
             _upsert(connection, [by_event[one] for one in new], if_newer=True)
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from sqlalchemy import Connection, Table, delete, exists, func, select, tuple_, update
@@ -11,6 +11,7 @@ from sqlalchemy.sql import ColumnElement
 from activities.database.connection import Database
 from activities.database.erased import erased, mark_erased
 from activities.database.late_events import late_events
+from activities.database.opt_outs import opt_out_events
 from activities.database.record_changes import TERMINATED, revision_at
 from activities.database.record_table import records
 from activities.database.used_keys import ERASED_FINGERPRINT, UsedKey, keep_keys, used_keys
@@ -18,6 +19,8 @@ from onceward.record import COULD_SEND
 
 _BATCH = 500
 _TIMEOUT_SECONDS = 60
+# However short `keep_for` is: a START that a provider repeats must not undo a later STOP.
+_EVENT_IDS_KEPT = timedelta(days=90)
 
 
 class Removal:
@@ -83,7 +86,7 @@ def _prune(connection: Connection, before: datetime) -> int:
     def delete_some(table: Table, *conditions: ColumnElement[bool]) -> list[str]:
         some = select(*table.primary_key).where(*conditions).limit(_BATCH)
         chosen = tuple_(*table.primary_key).in_(some.with_for_update(skip_locked=True))
-        return list(connection.scalars(delete(table).where(chosen).returning(table.c.reference)))
+        return list(connection.scalars(delete(table).where(chosen).returning(*table.primary_key)))
 
     def has_no_record(table: Table) -> ColumnElement[bool]:
         return ~exists().where(records.c.reference == table.c.reference)
@@ -96,9 +99,11 @@ def _prune(connection: Connection, before: datetime) -> int:
         records.c.state.not_in(sorted(COULD_SEND)),
     )
     connection.execute(delete(late_events).where(late_events.c.reference.in_(old)))
+    never_repeated = min(before, datetime.now(UTC) - _EVENT_IDS_KEPT)
     return len(
         old
         + delete_some(used_keys, used_keys.c.used_at < before, has_no_record(used_keys))
         + delete_some(late_events, late_events.c.received_at < before, has_no_record(late_events))
         + delete_some(erased, erased.c.at < before)
+        + delete_some(opt_out_events, opt_out_events.c.applied_at < never_repeated)
     )

@@ -2,12 +2,16 @@ import asyncio
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from sqlalchemy import select
+
 from activities.database import removal
 from activities.database.late_events import LateEvents
+from activities.database.opt_outs import Change, OptOuts, opt_out_events
 from activities.database.record_reader import RecordFilter, RecordReader
 from activities.database.record_writer import RecordWriter
 from activities.database.removal import Removal
 from activities.database.used_keys import ERASED_FINGERPRINT, UsedKeys
+from tests.support.consent import in_force, new_data_key, opt_out
 from tests.support.records import event, snapshot
 
 
@@ -57,3 +61,18 @@ async def test_pruning_takes_only_what_is_old_and_can_no_longer_send(database, m
     keys = database.part(UsedKeys)
     assert [one for one in old + kept if await keys.find(one.record.workflow_id, 60)] == kept
     assert [one for one in old + kept if await late.of(one.record.reference)] == kept[:1]
+
+
+async def test_pruning_forgets_an_opt_outs_event_once_no_provider_would_repeat_it(
+    database, monkeypatch
+):
+    key, now = await new_data_key(database), datetime.now(UTC)
+    stop = Change(opt_out("+12025550123", at=now - timedelta(days=500)), "texts:1")
+    await database.part(OptOuts).apply(key, [stop])
+    tomorrow = now + timedelta(days=1)
+    assert await database.part(Removal).prune(tomorrow) == 0
+    monkeypatch.setattr(removal, "_EVENT_IDS_KEPT", -timedelta(days=1))
+    assert await database.part(Removal).prune(now - timedelta(days=1)) == 0
+    assert await database.part(Removal).prune(tomorrow) == 1
+    assert await database.read(lambda one: one.execute(select(opt_out_events)).all()) == []
+    assert len(await in_force(database)) == 1

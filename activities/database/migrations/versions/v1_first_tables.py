@@ -52,8 +52,10 @@ def upgrade() -> None:
     op.create_table(
         "opt_out_events",
         sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("applied_at", sa.DateTime(timezone=True), nullable=False),
         sa.PrimaryKeyConstraint("id", name="opt_out_events_pkey"),
     )
+    op.create_index("opt_out_events_applied_at", "opt_out_events", ["applied_at"])
     op.create_table(
         "opt_outs",
         sa.Column("address_hash", sa.Text(), nullable=False),
