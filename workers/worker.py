@@ -35,8 +35,8 @@ from activities.store.connection import UNAVAILABLE
 from onceward.request import Priority
 from workers.control_starter import ControlStarter
 from workers.operations.search_attributes import require_attributes
-from workers.runtime.close_counter import CloseCounter
 from workers.runtime.memory import LeanRunner
+from workers.runtime.result_counters import ResultCounters
 from workers.runtime.upkeep import upkeep_jobs
 from workflows.control import CONTROL_QUEUE, CONTROL_WORKFLOWS
 from workflows.lifecycle.timing import DISPATCH_MARGIN_SECONDS
@@ -107,7 +107,7 @@ def _workers(context: Context, priorities: Collection[Priority]) -> list[Worker]
     ]
     providers = context.config.settings.providers.values()
     shared: dict[str, Any] = {
-        "interceptors": [_Privacy(), CloseCounter()],
+        "interceptors": [_Privacy(), ResultCounters()],
         # Not today's timeouts, which a reload can raise. It stops as soon as its calls have ended.
         "graceful_shutdown_timeout": timedelta(seconds=LONGEST_TIMEOUT + DISPATCH_MARGIN_SECONDS),
         # More than all providers' slots and their waiters, so that only those limit the calls.

@@ -7,10 +7,12 @@ from typing import Any, Literal
 from sqlalchemy import Connection, Row, select, update
 
 from activities.database.record_table import records, row_of
-from onceward.record import COULD_SEND, Event, Record
+from onceward.record import COULD_SEND, RESENDABLE, Event, Record
 
 TERMINATED: Literal["terminated"] = "terminated"
 """The state of a row whose run Temporal ended while it could still send."""
+RESENT: Literal["resent"] = "resent"
+"""The state of a row that was never sent, and whose resend now stands for it."""
 
 
 def revision_at(moment: datetime) -> int:
@@ -18,6 +20,8 @@ def revision_at(moment: datetime) -> int:
 
 
 def state_of(record: Record) -> str:
+    if record.resent_as and record.state in RESENDABLE:
+        return RESENT
     return TERMINATED if record.interrupted and record.state in COULD_SEND else record.state
 
 

@@ -36,7 +36,7 @@ class RecordFilter:
 class StoredRecord:
     record: Record
     state: str
-    """The record's own, or `refused` or `terminated`."""
+    """The record's own, or `refused`, `terminated` or `resent`."""
     provider: str | None
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Date, Select, case, cast, func, select
 
 from activities.database.connection import Database
+from activities.database.record_changes import RESENT
 from activities.database.record_scope import IS_REFUSED, REFUSED, RecordScope
 from activities.database.record_table import records
 from onceward.record import TAKEN, State
@@ -35,7 +36,7 @@ class Group:
 async def count_groups(
     database: Database, scope: RecordScope, by: Sequence[str], *, without_source: str | None = None
 ) -> list[Group]:
-    conditions = scope.conditions()
+    conditions = [*scope.conditions(), records.c.state != RESENT]
     if without_source:
         conditions.append(records.c.source.is_distinct_from(without_source))
 

@@ -12,7 +12,6 @@ from activities.database.batching import Batcher
 from activities.database.columns import Moment, Words, metadata
 from activities.database.connection import TIMEOUT_SECONDS, Database
 from activities.database.engine import insert_into
-from activities.database.record_changes import TERMINATED
 from activities.database.record_table import records
 from onceward.record import State
 
@@ -73,7 +72,7 @@ class UsedKeys:
             reference=row.reference,
             fingerprint=row.fingerprint,
             used_at=row.used_at,
-            state=State(row.latest_state) if row.latest_state not in (None, TERMINATED) else None,
+            state=State(row.latest_state) if row.latest_state in State else None,
         )
 
     async def keep(self, keys: Sequence[UsedKey], timeout: float | None = None) -> None:

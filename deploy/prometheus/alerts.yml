@@ -38,6 +38,14 @@ groups:
         annotations:
           summary: "{{ $labels.provider }} refuses a sender's messages, for a cause that we do not know"
 
+      - alert: OncewardStuck
+        # A held notification tries again at least every five minutes.
+        expr: sum by (code) (increase(onceward_stuck_tries_total[7m])) > 0
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: "Notifications are held by a fault on our side: {{ $labels.code }}"
+
       - alert: OncewardFallbackFailed
         expr: sum(increase(onceward_failed_fallbacks_total[15m])) > 0
         labels: {severity: ticket}

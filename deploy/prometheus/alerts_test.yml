@@ -20,6 +20,7 @@ tests:
       - {series: 'onceward_queue_workers{queue="onceward-bulk",instance="a"}', values: 0x60}
       - {series: 'onceward_queue_workers{queue="onceward-bulk",instance="b"}', values: 1x60}
       - {series: 'onceward_refused_requests_total{cause="duplicate"}', values: 0+100x60}
+      - {series: 'onceward_stuck_tries_total{code="worker_error"}', values: 0x15 3x45}
       - {series: onceward_redis_lost_data, values: 0x60}
       - {series: onceward_database_current, values: 1x10 0x15 1x35} # a deploy
     promql_expr_test:
@@ -38,6 +39,7 @@ tests:
       - {series: 'onceward_open_breakers{provider="mail",cause="breaker"}', values: 1x40}
       - {series: 'onceward_open_breakers{provider="texts",cause="account_fault"}', values: 1x40}
       - {series: 'onceward_open_breakers{provider="relay",cause="unrecognised_refusal"}', values: 1x40}
+      - {series: 'onceward_stuck_tries_total{code="missing_key"}', values: 0x15 1x4 2x4 3x4 4x4 5x4}
       - {series: onceward_failed_fallbacks_total, values: 0x30 1x10}
       - {series: onceward_unmatched_opt_outs_total, values: 0x30 1x10}
       - {series: 'onceward_closed_total{state="expired"}', values: 0x30 1x10}
@@ -66,6 +68,7 @@ tests:
           - {value: 1, labels: '{alertname="OncewardBreakerOpen",provider="mail"}'}
           - {value: 1, labels: '{alertname="OncewardAccountFault",provider="texts"}'}
           - {value: 1, labels: '{alertname="OncewardUnrecognisedRefusal",provider="relay"}'}
+          - {value: 1, labels: '{alertname="OncewardStuck",code="missing_key"}'}
           - {value: 1, labels: '{alertname="OncewardFallbackFailed"}'}
           - {value: 1, labels: '{alertname="OncewardUnmatchedOptOut"}'}
           - {value: 1, labels: '{alertname="OncewardExpiries"}'}

@@ -3,6 +3,7 @@
 import pytest
 from redis.exceptions import TimeoutError as RedisTimeout
 
+from activities import metrics
 from activities.sending import recording
 from activities.settings.loaded import BadSettings
 from tests.support.world import eventually, id_of, in_seconds
@@ -12,6 +13,8 @@ from tests.support.world import eventually, id_of, in_seconds
 async def test_an_error_before_the_claim_holds_the_message(world, monkeypatch, error):
     await world.start()
 
+    before = stuck_tries()
+
     async def fail(_):
         raise error
 
@@ -20,8 +23,13 @@ async def test_an_error_before_the_claim_holds_the_message(world, monkeypatch, e
         await world.submit(request := world.request())
         record = await world.reaches(request, "held", "unknown", "review")
         assert (record.state, record.attempts) == ("held", [])
+        await eventually(lambda: stuck_tries() > before)
     await world.reaches(request, "accepted")
     assert len(world.calls(request)) == 1
+
+
+def stuck_tries():
+    return sum(one.value for one in metrics.STUCK_TRIES.collect()[0].samples if "total" in one.name)
 
 
 @pytest.mark.parametrize("then", ["sent", "replaced by its fallback"])

@@ -12,6 +12,7 @@ from workers.operations.status import Status, TemporalState
 
 _ROWS = 6
 _APART = {
+    "resent": "runs that were resent",
     "duplicate": "repeats of a key",
     "refused": "refused requests",
     "terminated": "terminated or reset in Temporal",

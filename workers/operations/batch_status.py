@@ -6,7 +6,7 @@ from typing import Any
 
 from temporalio.client import Client
 
-from activities.database.record_changes import TERMINATED
+from activities.database.record_changes import RESENT, TERMINATED
 from activities.database.record_reader import RecordReader, Tally
 from activities.database.record_scope import REFUSED
 from activities.holds import pauses
@@ -63,7 +63,9 @@ def _totals(tallies: dict[str, Tally]) -> NotificationCounts:
 
     states = {state: counted(state) for state in State}
     del states[State.DUPLICATE]
-    apart = {name: counted(name).count for name in (State.DUPLICATE.value, REFUSED, TERMINATED)}
+    apart = {
+        name: counted(name).count for name in (State.DUPLICATE.value, REFUSED, TERMINATED, RESENT)
+    }
     return NotificationCounts(
         states, StateCount(), sum(one.count for one in states.values()), apart
     )

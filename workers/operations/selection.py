@@ -6,14 +6,14 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, Field
 
 from activities.context import first_run_id
-from activities.database.record_changes import TERMINATED
+from activities.database.record_changes import RESENT, TERMINATED
 from activities.database.record_reader import RecordFilter, StoredRecord
 from activities.database.record_scope import REFUSED
 from onceward import Channel, Priority, State, visibility
 from onceward.fields import Label, OneLine, Strict, line
 from onceward.record import UNDER_WAY
 
-STATES = (*State, REFUSED, TERMINATED)
+STATES = (*State, REFUSED, TERMINATED, RESENT)
 NEEDS_AN_OPERATOR = (State.PARKED, State.REVIEW)
 REPEAT_NOTE = "repeated a key; the first run has the outcome"
 _FIELDS = (
@@ -34,7 +34,7 @@ class SelectedRun(BaseModel):
 
     workflow_id: str
     run_id: str
-    state: State | Literal["refused", "terminated"]
+    state: State | Literal["refused", "terminated", "resent"]
     priority: str | None = None
     channel: str | None = None
     maybe_sent: bool | None = None
@@ -54,7 +54,6 @@ class ListedRun(SelectedRun):
     started_at: datetime
     closed_at: datetime | None = None
     note: str | None = None
-    resent_as: str | None = Field(None, exclude=True)
     fell_back: bool = Field(False, exclude=True)
     tags: list[str] = Field([], exclude=True)
     """From Temporal's index."""
@@ -65,6 +64,7 @@ class ListedRun(SelectedRun):
         notes: dict[str, str] = {
             REFUSED: record.reason,
             TERMINATED: terminated_note(record.state),
+            RESENT: f"after it was {record.state}; the later run has the outcome",
             State.DUPLICATE: REPEAT_NOTE,
         }
         may_be_in_a_call = record.state in UNDER_WAY and not record.maybe_sent
@@ -75,7 +75,7 @@ class ListedRun(SelectedRun):
             "provider": stored.provider,
             "maybe_sent": None if may_be_in_a_call else record.maybe_sent,
             "attempt": len(record.attempts) if stored.state in NEEDS_AN_OPERATOR else None,
-            "note": "it has been resent" if record.resent_as else notes.get(stored.state),
+            "note": notes.get(stored.state),
             "fell_back": record.fallback is not None,
         }
         return cls(**known | parts_of(record.workflow_id))

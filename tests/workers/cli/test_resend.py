@@ -93,7 +93,8 @@ async def test_a_replay_resends_the_unsent_once_and_never_a_critical_one(world, 
     next(tmp_path.glob("*.done")).unlink()
     assert (await cli(world, *apply)).json["result"]["applied"] == 0
     again = (await cli(world, "replay", *states, "--json")).json
-    assert again["left_out"] == {"resent": 2, "critical": 1}
+    assert (again["count"], again["left_out"]) == (0, {"critical": 1})
+    assert (await cli(world, "report", "--json")).json["total"]["count"] == 3
     assert [world.received(one) for one in (*wanted, code)] == [1, 1, 0]
 
 

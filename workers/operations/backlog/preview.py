@@ -27,7 +27,6 @@ _PARKED_ON_PURPOSE = ("require_approval", "recipient_cap")
 WHY_LEFT_OUT = {
     "critical": "codes are never replayed; the customer asks for a new one",
     "expired": "past the deadline; --state expired resends those that were never sent",
-    "resent": "resent already",
     "fell_back": "its fallback was started; `onceward resend` takes it by id",
     "superseded": "a newer notification has replaced it",
     "refused": "the request was refused, so its key is free",
@@ -88,7 +87,6 @@ def _why_not_planned(found: ListedRun) -> str | None:
         return "closed" if found.closed_at else None
     reasons = {
         "refused": found.state == REFUSED,
-        "resent": found.resent_as,
         "superseded": found.code == "superseded",
         "fell_back": found.fell_back,
     }
