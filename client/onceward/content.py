@@ -30,8 +30,8 @@ class Channel(StrEnum):
 # A custom header must not change who gets the mail, whom it seems to be from, or how it is read.
 _RESERVED_HEADER = re.compile(
     "to|cc|bcc|from|sender|subject|reply-to|date|message-id|received|return-path|mime-version"
-    "|dkim-signature|content-.*|resent-.*|x-sg-.*|x-smtpapi|x-mailgun-.*|x-ses-.*|x-pm-.*"
-    "|resend-.*|x-onceward-.*",
+    "|dkim-signature|content-(?!language$).*|resent-.*|x-sg-.*|x-smtpapi|x-mailgun-.*|x-ses-.*"
+    "|x-pm-.*|resend-.*|x-onceward-.*",
     re.IGNORECASE,
 )
 

@@ -47,7 +47,8 @@ def content_of(message: EmailMessage) -> dict[str, Any]:
     Parse the message with `email.policy.default`. `Request.read` checks the result's limits.
     """
     try:
-        content = _addressing(message) | _body(message) | {"headers": _custom_headers(message)}
+        content = _addressing(message) | _body(message)
+        content["headers"] = _custom_headers(message) | _language(message)
     except ValueError, LookupError, AttributeError, TypeError, RecursionError:
         # The standard library parses a header when it is read, and fails in many ways.
         raise InvalidRequest("content", "the mail has a header that cannot be read") from None
@@ -86,6 +87,16 @@ def _custom_headers(message: EmailMessage) -> dict[str, str]:
         if text := _header_text(value, "content.headers"):
             headers[name] = text
     return headers
+
+
+def _language(message: EmailMessage) -> dict[str, str]:
+    """The mail's, or else its body's: libraries move the header there when a file is attached."""
+    for part in message.walk():
+        if language := _header_text(part.get("Content-Language", ""), "content.headers"):
+            return {"Content-Language": language}
+        if part.get_content_maintype() != "multipart":  # the first such part is the body
+            break
+    return {}
 
 
 def _header_text(value: object, field: str) -> str:

@@ -4,6 +4,7 @@ from email.message import EmailMessage
 
 import pytest
 
+from onceward.content import EmailContent
 from onceward.errors import InvalidRequest
 from onceward.mail import content_of
 
@@ -71,6 +72,15 @@ def test_an_attached_mail_is_a_file_and_not_the_body():
     assert files(content) == [
         ("old.eml", "message/rfc822", mail("Inner").as_bytes(policy=policy.SMTP))
     ]
+
+
+@pytest.mark.parametrize("part", [None, 0], ids=["of the mail", "of its text"])
+def test_the_language_is_carried(part):
+    message = mail()
+    message.add_attachment(b"%PDF", "application", "pdf", headers=["Content-Language: en"])
+    (message if part is None else message.get_payload(part))["Content-Language"] = "de-CH"
+    content = EmailContent.model_validate(parsed(message.as_bytes()))
+    assert content.headers == {"Content-Language": "de-CH"}
 
 
 @pytest.mark.parametrize(

@@ -55,12 +55,15 @@ async def render(message: Message[EmailContent], body: Body) -> bytes:
         REFERENCE_HEADER: message.reference,
         ATTEMPT_HEADER: str(message.attempt),
         "MIME-Version": "1.0",
-    } | {name: _text(name, value) for name, value in mail.extra_headers(content).items()}
+    }
     root = EmailMessage(_POLICY)
     for name, value in headers.items():
         if value:
             root.set_raw(name, value)
     _add_parts(root, content, [await _file(one, body) for one in content.attachments])
+    # Last, since adding the parts would remove a Content-Language.
+    for name, value in mail.extra_headers(content).items():
+        root.set_raw(name, _text(name, value))
     return root.as_bytes()
 
 
