@@ -134,7 +134,6 @@ def test_one_row_however_it_was_saved_is_the_same_notification(rehearse, content
     ("content", "options", "message"),
     [
         ("", TEMPLATED, "the file is empty"),
-        (f"January run\n{PLAIN}", TEMPLATED, "line 1: no column is named `to`"),
         ("customer,to,first_name,priorty\n", TEMPLATED, "priorty. Did you mean priority?"),
         ("customer,to,first_name,To\n", TEMPLATED, "two columns are named to"),
         ("key,to,text,name\n", "--channel sms", "nothing reads the column name"),
@@ -197,12 +196,49 @@ def test_a_mailchimp_export_is_sent_unedited(rehearse, tmp_path):
     assert sample["content"] == {"subject": "Hi", "text": "Dear Zoë"}
     assert "CC" in result.summary["ignored_columns"]
 
-    assert "The first line must hold" in rehearse(f"Audience\n{MAILCHIMP}", options).stderr
-
     (tmp_path / "onceward.toml").unlink()
     assert "cannot tell what the template reads" in rehearse(MAILCHIMP, options).stderr
     result = rehearse(MAILCHIMP, f"{options} --column first_name='First Name'")
     assert result.summary["samples"][0]["content"]["variables"] == {"first_name": "Zoë"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "line"),
+    [
+        (f"January\n{PLAIN}", TEMPLATED, 2),
+        (f"January,,\n,,\n{PLAIN}", TEMPLATED, 3),
+        (f"As of Jan 4, 2027\nBy Al\n{PLAIN.replace(',', ';')}", TEMPLATED, 3),
+        (f"Audience\n{MAILCHIMP}", f"{EXPORT} --column to='Email Address' --key '{{EUID}}'", 2),
+        (f"Audience\n{MAILCHIMP}", f"{EXPORT} --key '{{EUID}}'", 2),
+    ],
+)
+def test_a_title_above_the_headings_is_named_as_the_cause(rehearse, rows, options, line):
+    result = rehearse(rows, options)
+    (error,) = result.stderr.splitlines()
+    assert result.exit_code == 1
+    assert f"line 1 looks like a title, and the headings seem to be on line {line}" in error
+
+
+def test_a_file_without_headings_is_not_said_to_have_a_title(rehearse):
+    result = rehearse("007,+12025550123,Zoë\n008,+12025550124,Al\n", TEMPLATED)
+    assert "no column is named `to`" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("heading", "no", "yes"),
+    [
+        ("Email Opt Out", "0", "1"),
+        ("HasOptedOutOfEmail", "false", "true"),
+        ("UNSUB_TIME", "", "2027-01-04 09:12:44"),
+        ("Do Not Contact", "No", "Yes"),
+    ],
+)
+def test_an_opt_out_is_left_out_only_by_its_name(rehearse, heading, no, yes):
+    rows = f"customer,to,first_name,Fax Opt Out,{heading}\n"
+    rows += f"7,+12025550123,Zoë,1,{no}\n8,+12025550124,Al,0,{yes}\n"
+    options = f"{TEMPLATED} --ignore '*'"
+    assert_problems(rehearse(rows, options), {3: f"--ignore '{heading}'"})
+    assert rehearse(rows, f"{options} --ignore '{heading}'").summary["new"] == 2
 
 
 def test_a_salesforce_report_is_sent_unedited(rehearse, tmp_path):

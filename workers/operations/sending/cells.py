@@ -15,6 +15,7 @@ _NO_VALUE = re.compile(
     r"#(N/A|(REF|VALUE|DIV/0|NUM|NULL|SPILL)!|NAME\?|#{3,})"  # spreadsheets
     r"|NULL|\\N|NaN|nan|NaT|<NA>|-?[Ii]nf|N/A|n/a"  # databases, data frames and people
 )
+_NOT_SET = frozenset(["", "0", "0.0", "false", "f", "no", "n"])
 _FRACTIONAL_ID = re.compile(r"\d+\.0")
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d", re.IGNORECASE)
 
@@ -40,6 +41,10 @@ _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
 def csv_draft(columns: Columns, key: KeyPattern | None, cells: list[str]) -> Draft:
     if any(cells[index] for index in columns.nameless):
         raise InvalidRequest("row", "has a cell under no heading. Name it, or --ignore ''")
+    for heading, index in columns.opt_outs.items():
+        if cells[index].lower() not in _NOT_SET and not _NO_VALUE.fullmatch(cells[index]):
+            problem = f"is marked as an opt-out. If that does not apply, add --ignore {heading!r}"
+            raise InvalidRequest("row", problem)
     content: Draft = {}
     draft: Draft = {"content": content}
     for name, index in columns.fields.items():

@@ -118,7 +118,7 @@ def _reading(
             raise BadFile("--column and --ignore are for the columns of a CSV file")
         return rows.objects(), key.applied_to if key else dict
     columns = read_headings(
-        rows.heading, given.defaults, key, given.mapped, given.ignored, checker.templates
+        rows, given.defaults, key, given.mapped, given.ignored, checker.templates
     )
     report.ignored_columns = columns.ignored
     if checker.templates:

@@ -10,7 +10,7 @@ from onceward import Request
 from onceward.content import CONTENT_MODELS, TemplateContent
 from workers.operations.sending.drafts import Draft
 from workers.operations.sending.keys import KeyPattern
-from workers.operations.sending.rows import BadFile, CsvHeading
+from workers.operations.sending.rows import BadFile, RowReader
 
 REQUEST_FIELDS = set(Request.model_fields) - {"content"}
 _CONTENT_FIELDS = {
@@ -20,6 +20,10 @@ _FIELDS = sorted(REQUEST_FIELDS | _CONTENT_FIELDS)
 _REQUIRED = ("to", "key", "source", "purpose", "channel")
 _VARIABLE = "var."
 _ALL_UNUSED = "*"
+_OPT_OUT = re.compile(
+    r"(?!.*fax).*(opt(ed)?_?out|unsubscribed|unsub_time|do_?not_?(email|text|contact))",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -32,10 +36,12 @@ class Columns:
     in_key: dict[str, int] = field(default_factory=dict)
     nameless: list[int] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
+    opt_outs: dict[str, int] = field(default_factory=dict)
+    """By heading. `--ignore '*'` must not hide that a person has asked for no messages."""
 
 
 def read_headings(
-    heading: CsvHeading,
+    rows: RowReader,
     defaults: Draft,
     key: KeyPattern | None,
     mapped: Mapping[str, str],
@@ -43,10 +49,30 @@ def read_headings(
     templates: Templates | None,
 ) -> Columns:
     """Raises `BadFile` with every problem, so that a mistake in the headings sends nothing."""
+    heading = rows.heading
+    assert heading
     reader = _HeadingReader(heading.names, defaults, key, ignored, templates)
     if problems := dict.fromkeys(reader.read(mapped)):
+        if line := _line_below_title(heading.names, rows, mapped.get("to", "to")):
+            raise BadFile(
+                f"line {heading.line} looks like a title, and the headings seem to be on line"
+                f" {line}. Delete the lines above them"
+            )
         raise BadFile("\n".join(f"line {heading.line}: {problem}" for problem in problems))
     return reader.columns
+
+
+def _line_below_title(first: list[str], rows: RowReader, recipient: str) -> int | None:
+    """The line of the real headings: it names the recipient's column, or follows a lone cell."""
+    if (wanted := _name_of(recipient)) in map(_name_of, first):
+        return None
+    is_lone, wider = sum(map(bool, first)) == 1, None
+    for later in rows.later_headings():
+        if wanted in map(_name_of, later.names):
+            return later.line
+        if is_lone and sum(map(bool, later.names)) > 1:
+            wider = wider or later.line
+    return wider
 
 
 class _HeadingReader:
@@ -78,6 +104,11 @@ class _HeadingReader:
         columns = self.columns
         used = {*columns.fields.values(), *columns.variables.values(), *self._in_key}
         columns.ignored = [one for at, one in enumerate(self._headings) if one and at not in used]
+        columns.opt_outs = {
+            self._headings[at]: at
+            for name, at in self._unmapped()
+            if self._only_needed and at not in used and _OPT_OUT.match(name)
+        }
         if not (self._only_needed or "" in self._ignored):
             columns.nameless = [at for at, name in enumerate(self._names) if not name]
 

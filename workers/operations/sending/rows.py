@@ -8,9 +8,9 @@ import re
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,6 +24,7 @@ _UNDECODED = re.compile("[\x00\udc80-\udcff]")
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _REPORT_FOOTER = re.compile(r"Copyright .* salesforce\.com|Confidential Information - Do Not", re.I)
 _LONGEST_FOOTER = 10
+_LONGEST_TITLE = 20
 
 
 class BadFile(OncewardError):
@@ -87,6 +88,13 @@ class RowReader:
         if not any(_REPORT_FOOTER.match(cell) for _, (cell,) in lone_cells):
             yield from ((at, self._checked(lone, width)) for at, lone in lone_cells)
 
+    def later_headings(self) -> Iterator[CsvHeading]:
+        """The next few lines, each read as if it held the headings. This uses them up."""
+        for text in islice(self._lines, _LONGEST_TITLE):
+            with suppress(csv.Error):
+                names = next(csv.reader([text], delimiter=_delimiter_of(text)), [])
+                yield CsvHeading(self._line, [name.strip() for name in names])
+
     def _cells(self) -> Iterator[tuple[int, list[str] | InvalidRequest]]:
         reader = self._reader(self._lines)
         while True:
@@ -116,8 +124,8 @@ class RowReader:
             raise BadFile(f"the file {error.problem}")
         if stated := re.fullmatch(r'"?sep=(.)"?\s*', first):  # Excel's convention
             self._delimiter, first = stated[1], next(self._lines, "")
-        else:  # headings are plain words, so the delimiter is the mark between them
-            self._delimiter = max(_DELIMITERS, key=re.sub('"[^"]*"', "", first).count)
+        else:
+            self._delimiter = _delimiter_of(first)
         line = self._line
         try:
             names = next(self._reader(chain([first], self._lines)))
@@ -148,6 +156,11 @@ class RowReader:
         cause = "holds a NUL character" if found[0] == "\x00" else f"is not {name} text"
         fix = "Save it as UTF-8, or name its --encoding, such as cp1252 or utf-16"
         return InvalidRequest("row", f"{cause}. {fix}")
+
+
+def _delimiter_of(headings: str) -> str:
+    """Headings are plain words, so the delimiter is the mark between them."""
+    return max(_DELIMITERS, key=re.sub('"[^"]*"', "", headings).count)
 
 
 @contextmanager
