@@ -5,11 +5,15 @@ from dataclasses import replace
 
 from activities.admission.prepare import Prepared
 from activities.attachments.files import StoredFile, attachments_of, describe_all, stored_files
+from activities.providers.shared.body import decoded_size
 from activities.settings.loaded import LoadedSettings
 from onceward.attachment import MAX_ATTACHMENT_BYTES
 from onceward.errors import InvalidRequest
 from workflows.lifecycle.plan import FileMark
 from workflows.lifecycle.timing import FILE_SECONDS
+
+_MIB = 1024 * 1024
+_SECONDS_PER_MIB = 4  # about 3 Mbit/s in base64
 
 EXTRA_DISPATCH_SECONDS = FILE_SECONDS + 100
 """To read the files and to upload them. With less, the first dispatch would only ask for more."""
@@ -42,9 +46,8 @@ def within_limits(
     prepared: Prepared, marks: Sequence[FileMark], config: LoadedSettings
 ) -> Prepared:
     """Leave out each provider that cannot carry the files. Raises `InvalidRequest` if all go."""
-    if not (attachments := attachments_of(prepared.request.content)):
+    if not (size := _total_size(prepared, marks)):
         return prepared
-    size = sum(mark.size for mark in marks) + sum(size_of(one.content) for one in attachments)
     limits = {name: _limit(name, config) for name in prepared.from_by_provider}
     able = {name: one for name, one in prepared.from_by_provider.items() if size <= limits[name]}
     if not able:
@@ -54,13 +57,19 @@ def within_limits(
     return replace(prepared, from_by_provider=able)
 
 
-def size_of(base64: str | None) -> int:
-    return len(base64) * 3 // 4 - base64[-2:].count("=") if base64 else 0
+def upload_seconds(prepared: Prepared, marks: Sequence[FileMark]) -> int:
+    """What a call is given for its files, on top of its provider's `timeout`."""
+    return _total_size(prepared, marks) // _MIB * _SECONDS_PER_MIB
 
 
 def too_large(size: int, limit: int, where: str = "") -> InvalidRequest:
     problem = f"are {size:,} bytes together; the limit{where} is {limit:,}"
     return InvalidRequest("content.attachments", problem)
+
+
+def _total_size(prepared: Prepared, marks: Sequence[FileMark]) -> int:
+    inline = (one.content for one in attachments_of(prepared.request.content) if one.content)
+    return sum(mark.size for mark in marks) + sum(map(decoded_size, inline))
 
 
 def _limit(provider: str, config: LoadedSettings) -> int:

@@ -11,13 +11,14 @@ from pydantic import ValidationError
 
 from activities.admission.prepare import check_horizon
 from activities.attachments import sealing
-from activities.attachments.checks import size_of, too_large
+from activities.attachments.checks import too_large
 from activities.attachments.contract import StoreDown
 from activities.attachments.stores import UPLOAD_SCHEME, store_at, upload_prefix
 from activities.context import Context
 from activities.database.connection import DatabaseUnavailable
 from activities.database.data_key import DataKey, DataKeyLocked
 from activities.database.uploads import Upload, Uploads
+from activities.providers.shared.body import decoded_size
 from activities.recipients.spelling import spellings
 from activities.settings.model import Settings
 from onceward.attachment import MAX_ATTACHMENT_BYTES, Attachment
@@ -90,7 +91,7 @@ def _inline_files(request: Any) -> _Files:
 
 def _rough_size(file: dict[str, Any]) -> int:
     content = file["content"]
-    return len(content) if isinstance(content, bytes) else size_of(content)
+    return len(content) if isinstance(content, bytes) else decoded_size(content)
 
 
 def _decoded(inline: _Files) -> _Files:

@@ -6,22 +6,18 @@ from typing import Any
 
 from activities.admission.from_address import is_same_address
 from activities.admission.prepare import Prepared
+from activities.attachments.checks import upload_seconds
 from activities.holds import hold_ids
 from activities.lookups.controls import account_of
 from activities.lookups.text_match import same_text_group
 from activities.providers.contract import Adapter, Message, Scope
-from activities.providers.shared.body import Encoding, size_of
 from activities.recipients.addresses import mailbox
 from activities.sending.rates import rate_buckets
 from activities.settings.loaded import LoadedSettings
 from activities.store.claim_script import Block, Option
-from onceward.attachment import MAX_ATTACHMENT_BYTES
 from onceward.content import Channel, EmailContent, SmsContent
 from workflows.lifecycle.facts import HoldCode
 from workflows.lifecycle.steps import CallSpec
-
-_MIB = 1024 * 1024
-_SECONDS_PER_MIB = 4  # about 3 Mbit/s in base64
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,14 +65,15 @@ def options_for(prepared: Prepared, spec: CallSpec, config: LoadedSettings) -> l
     pinned = spec.permit and spec.permit.provider
     providers = [name for name in prepared.from_by_provider if pinned in (None, name)]
     sender, options = _sender_in_holds(prepared, config), []
+    extra_seconds = upload_seconds(prepared, spec.files)
     for name in sorted(providers, key=spec.failed_at.count):
         adapter = config.adapters[name]
         alone = adapter.capabilities.routes_fail_alone
         message = prepared.message(
             name, spec.reference, spec.attempt, spec.started_at, spec.deadline
         )
-        if seconds := _upload_seconds(message):
-            adapter = adapter.with_timeout(adapter.settings.timeout + seconds)
+        if extra_seconds:
+            adapter = adapter.with_timeout(adapter.settings.timeout + extra_seconds)
         route = adapter.route(message)
         by_text = adapter.capabilities.lookup == "text"
         options.append(
@@ -90,13 +87,6 @@ def options_for(prepared: Prepared, spec: CallSpec, config: LoadedSettings) -> l
             )
         )
     return options
-
-
-def _upload_seconds(message: Message[Any]) -> int:
-    """The time that a call is given for its files. A file that is not read yet may be any size."""
-    files = message.content.attachments if isinstance(message.content, EmailContent) else []
-    size = sum(size_of(one, Encoding.RAW) if one.content else MAX_ATTACHMENT_BYTES for one in files)
-    return min(size, MAX_ATTACHMENT_BYTES) // _MIB * _SECONDS_PER_MIB
 
 
 def _sender_in_holds(prepared: Prepared, config: LoadedSettings) -> str:

@@ -39,10 +39,14 @@ def pieces(file: Attachment, encoding: Encoding) -> Iterator[bytes]:
             yield b"\r\n".join(lines) + b"\r\n"
 
 
+def decoded_size(base64: str) -> int:
+    return len(base64) * 3 // 4 - base64[-2:].count("=")
+
+
 def size_of(file: Attachment, encoding: Encoding) -> int:
     length = len(text := _base64_of(file))
     if encoding is Encoding.RAW:
-        return length // 4 * 3 - text[-2:].count("=")
+        return decoded_size(text)
     return length if encoding is Encoding.BASE64 else length + 2 * -(-length // _LINE)
 
 

@@ -24,6 +24,7 @@ from tests.support.emails import refused_field, sent_letter
 from tests.support.mailpit import mailpit_server
 from tests.support.preparing import config_of, request_of
 from workers.sandbox.faults import Fault
+from workflows.lifecycle.plan import FileMark
 
 KINDS = ["sendgrid", "postmark", "ses", "mailgun", "resend", "smtp"]
 SUMMARY = "Réunion à Zürich, 会議"
@@ -138,6 +139,17 @@ async def test_long_headers_are_sent(kind, given):
     assert token in str(sent)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+async def test_the_language_is_a_header_of_the_whole_mail(kind):
+    content = {"headers": {"Content-Language": "de-CH"}, "html": "<p>Hi", "attachments": [TABLE]}
+    async with bench_for(kind) as bench:
+        sent = (await sent_letter(bench, **content)).request
+    if kind == "smtp":
+        assert sent["message"].get_all("Content-Language") == ["de-CH"]
+    else:
+        assert "de-CH" in str(sent)
+
+
 @pytest.mark.parametrize("name", ["Invoice: #12.pdf", "Re: is it due?.pdf", "data:a.pdf"])
 def test_a_file_name_is_not_read_as_a_url(name):
     assert media_types.guessed(Attachment.of(name, b"%PDF")) == "application/pdf"
@@ -223,16 +235,19 @@ def test_a_call_is_given_time_for_its_files_in_the_claim_too():
         {"mail": "sendgrid"}, {"shop": {"providers": "mail", "from": "a@shop.example"}}
     )
 
-    def timeouts(*files):
+    def timeouts(*files, sizes=()):
         prepared = prepare(request_of({"subject": "Hi", "text": "Hi"}), config)
         content = prepared.request.content.model_copy(update={"attachments": list(files)})
         prepared = replace(
             prepared, request=prepared.request.model_copy(update={"content": content})
         )
-        (option,) = options_for(prepared, spec(), config)
+        marks = [FileMark(size=size, version="") for size in sizes]
+        (option,) = options_for(prepared, spec(files=marks), config)
         claim = option.for_claim("to", frozenset(), busy=False, answers_ping=None)
         return option.adapter.settings.timeout, claim.timeout / 1000
 
     assert timeouts() == timeouts(TABLE) == (10, 10)
     assert timeouts(Attachment.of("a.pdf", bytes(3 * 1024 * 1024))) == (22, 22)
-    assert timeouts(Attachment(filename="a.pdf", uri="s3://bucket/a.pdf")) == (110, 110)
+    stored = Attachment(filename="a.pdf", uri="s3://bucket/a.pdf")
+    assert timeouts(stored, sizes=[40_000]) == (10, 10)
+    assert timeouts(stored, stored, sizes=[20 * 1024 * 1024, 5 * 1024 * 1024]) == (110, 110)
