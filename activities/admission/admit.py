@@ -16,9 +16,9 @@ from activities.admission.planning import add_rendering, plan_for
 from activities.admission.prepare import Prepared, check_whole
 from activities.admission.reading import NotRead, read_payload
 from activities.admission.refusal import record_refusal
-from activities.attachments.checks import EXTRA_DISPATCH_SECONDS, check_files
+from activities.attachments.checks import check_files, upload_seconds
 from activities.attachments.contract import StoreDown
-from activities.attachments.files import has_files, held_for
+from activities.attachments.files import held_for
 from activities.context import Context, this_workflow_id
 from activities.database.connection import (
     DATABASE_DOWN,
@@ -36,6 +36,7 @@ from onceward.history import open_request
 from onceward.request import Request, same_channel_fallback_id
 from workflows.lifecycle import facts, steps
 from workflows.lifecycle.plan import Plan
+from workflows.lifecycle.timing import FILE_SECONDS
 
 log = structlog.get_logger()
 
@@ -120,11 +121,11 @@ class Admission:
         self, prepared: Prepared, plan: Plan, config: LoadedSettings
     ) -> facts.Blocked | None:
         """Completes the plan. Raises `InvalidRequest` for attachments that cannot be sent."""
-        if has_files(prepared.request.content):
-            plan.call_timeout += EXTRA_DISPATCH_SECONDS
         try:
             able, plan.files = await check_files(prepared, config)
             plan.provider = next(iter(able.from_by_provider))
+            if plan.files:  # with less time, the first dispatch would only ask for more
+                plan.call_timeout += FILE_SECONDS + upload_seconds(able, plan.files)
         except StoreDown as error:
             return held_for(error)
         except InvalidRequest:

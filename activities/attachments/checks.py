@@ -10,13 +10,9 @@ from activities.settings.loaded import LoadedSettings
 from onceward.attachment import MAX_ATTACHMENT_BYTES
 from onceward.errors import InvalidRequest
 from workflows.lifecycle.plan import FileMark
-from workflows.lifecycle.timing import FILE_SECONDS
 
 _MIB = 1024 * 1024
 _SECONDS_PER_MIB = 4  # about 3 Mbit/s in base64
-
-EXTRA_DISPATCH_SECONDS = FILE_SECONDS + 100
-"""To read the files and to upload them. With less, the first dispatch would only ask for more."""
 
 
 def allowed_files(prepared: Prepared, config: LoadedSettings) -> list[StoredFile]:

@@ -9,9 +9,11 @@ from workers.relay.relay import run_relay
 
 RESET_TWICE = """
 from django.test import Client
+assert Client(SERVER_NAME="localhost").get("/accounts/password_reset/").status_code == 200
 for _ in range(2):
     page = Client(SERVER_NAME="localhost").post("/accounts/password_reset/", {"email": "%s"})
     assert page.status_code == 302
+assert Client(SERVER_NAME="localhost").get(page.url).status_code == 200
 """
 
 

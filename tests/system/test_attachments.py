@@ -62,6 +62,21 @@ async def refusal(world, request):
     return str(refused.value)
 
 
+async def test_a_dispatch_is_given_time_by_the_size_of_its_files(world, folder):
+    await world.start()
+    seconds = []
+    for size in (1000, LARGE):
+        request = world.request(content=mail_with(str(written(folder / str(size), size))))
+        await world.submit(request)
+        await world.reaches(request, "accepted", "delivered")
+        history = await world.handle(request).fetch_history()
+        tasks = [one.activity_task_scheduled_event_attributes for one in history.events]
+        dispatches = [one for one in tasks if one.activity_type.name == "dispatch"]
+        seconds.append(dispatches[0].start_to_close_timeout.seconds)
+    assert seconds[1] - seconds[0] == 4
+    assert seconds[0] < 100
+
+
 async def test_a_20_mb_file_in_s3_arrives_whole_and_an_outage_of_s3_only_holds_mail(
     world, tmp_path, monkeypatch
 ):
