@@ -38,6 +38,8 @@ _REJECTED: dict[str, Any] = {"outcome": Outcome.REJECTED, "recognised": True}
 _REASONS: dict[str, dict[str, Any]] = {
     "Unregistered": _REJECTED | {"suppress": Suppression.DEAD},
     "ExpiredToken": _REJECTED | {"suppress": Suppression.DEAD},
+    # It suppresses nothing: in the wrong environment, every sound token gets this reason.
+    "BadDeviceToken": _REJECTED,
     "MissingDeviceToken": _REJECTED,
     "PayloadEmpty": _REJECTED,
     "PayloadTooLarge": _REJECTED,
@@ -82,7 +84,6 @@ class Apns(HttpAdapter[ApnsSettings, PushContent]):
     http2_only = True
     _token = ""
     _issued_at = 0
-    _has_accepted = False
 
     def normalise(self, to: str) -> str:
         token = to.strip("<>").replace(" ", "").lower()  # iOS prints one as <0a1b2c3d 4e5f...>
@@ -107,15 +108,12 @@ class Apns(HttpAdapter[ApnsSettings, PushContent]):
 
     def judge(self, response: Response, message: Message[PushContent]) -> Answer:
         if response.status == 200:
-            self._has_accepted = True
             return Answer(Outcome.ACCEPTED, provider_id=_apns_id(message))
         reason = str(response.data.get("reason") or "")
         answer = by_status(response, reason)
         if response.status >= 500:
             stated = self.stated_wait(response.headers) is not None
             return replace(answer, backoff=None if stated else _BACKOFF_AFTER_5XX_SECONDS)
-        if reason == "BadDeviceToken":  # at the wrong `base_url`, every sound token gets this
-            return replace(answer, outcome=Outcome.REJECTED, recognised=self._has_accepted)
         if reason == "ExpiredProviderToken":
             self._renew_token_older_than(_EARLIEST_RENEWAL_SECONDS)
         return replace(answer, **_REASONS.get(reason, {}))

@@ -77,7 +77,7 @@ RECOGNISED = {
         fcm_invalid("Android message is too big"),
         fcm_field("message.data[0].value"),
     ],
-    "apns": [apns("MissingDeviceToken"), apns("PayloadEmpty")],
+    "apns": [apns("BadDeviceToken"), apns("PayloadEmpty")],
     "slack": [slack("is_archived"), slack("invalid_blocks")],
     "webhook": [Reply(422)],
 }
@@ -123,14 +123,6 @@ async def test_any_other_refusal_is_unrecognised_and_suppresses_nobody(kind):
     for answer in answers:
         assert (answer.outcome, answer.recognised) == (Outcome.REJECTED, False), answer
         assert answer.suppress is None
-
-
-async def test_apns_blames_a_token_only_once_its_server_has_accepted_another():
-    async with bench_for("apns") as bench:
-        assert not (await refused_with(bench, apns("BadDeviceToken"))).recognised
-        assert (await bench.adapter.send(bench.message())).outcome is Outcome.ACCEPTED
-        answer = await refused_with(bench, apns("BadDeviceToken"))
-    assert (answer.outcome, answer.recognised, answer.suppress) == (Outcome.REJECTED, True, None)
 
 
 @pytest.mark.parametrize("kind", HTTP_KINDS)
