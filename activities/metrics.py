@@ -1,9 +1,9 @@
-"""Counters. Labels are names from the settings or fixed words, never a caller's data."""
+"""What a process counts itself. Labels are names from the settings or fixed words, never a caller's data."""
 
 from collections.abc import Collection
 from itertools import product
 
-from prometheus_client import Counter, Histogram
+from prometheus_client import Counter, Gauge, Histogram
 
 from onceward.record import COULD_SEND, EventKind, Outcome, Rule, State
 from onceward.request import Priority
@@ -21,6 +21,7 @@ WEBHOOKS = Counter("onceward_webhooks", "Requests to the gateway", ["provider", 
 EVENTS = Counter("onceward_events", "Events and replies filed", ["provider", "kind"])
 UNMATCHED = Counter("onceward_unmatched_events", "Events that fit no notification", ["provider"])
 UNMATCHED_OPT_OUTS = Counter("onceward_unmatched_opt_outs", "Opt-outs that fit no address")
+SETTINGS_REFUSED = Gauge("onceward_settings_refused", "Whether the settings file has a mistake")
 
 STUCK_CODES = (HoldCode.SETTINGS, HoldCode.MISSING_KEY, HoldCode.WORKER_ERROR, HoldCode.FILE_STORE)
 """The holds that no breaker, pause or store's gauge shows."""

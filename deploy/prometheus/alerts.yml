@@ -46,6 +46,13 @@ groups:
         annotations:
           summary: "Notifications are held by a fault on our side: {{ $labels.code }}"
 
+      - alert: OncewardSettingsRefused
+        expr: max(onceward_settings_refused) > 0
+        for: 2m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The settings file has a mistake, so the previous settings are still in force"
+
       - alert: OncewardFallbackFailed
         expr: sum(increase(onceward_failed_fallbacks_total[15m])) > 0
         labels: {severity: ticket}

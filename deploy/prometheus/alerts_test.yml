@@ -40,6 +40,7 @@ tests:
       - {series: 'onceward_open_breakers{provider="texts",cause="account_fault"}', values: 1x40}
       - {series: 'onceward_open_breakers{provider="relay",cause="unrecognised_refusal"}', values: 1x40}
       - {series: 'onceward_stuck_tries_total{code="missing_key"}', values: 0x15 1x4 2x4 3x4 4x4 5x4}
+      - {series: onceward_settings_refused, values: 0x30 1x10}
       - {series: onceward_failed_fallbacks_total, values: 0x30 1x10}
       - {series: onceward_unmatched_opt_outs_total, values: 0x30 1x10}
       - {series: 'onceward_closed_total{state="expired"}', values: 0x30 1x10}
@@ -69,6 +70,7 @@ tests:
           - {value: 1, labels: '{alertname="OncewardAccountFault",provider="texts"}'}
           - {value: 1, labels: '{alertname="OncewardUnrecognisedRefusal",provider="relay"}'}
           - {value: 1, labels: '{alertname="OncewardStuck",code="missing_key"}'}
+          - {value: 1, labels: '{alertname="OncewardSettingsRefused"}'}
           - {value: 1, labels: '{alertname="OncewardFallbackFailed"}'}
           - {value: 1, labels: '{alertname="OncewardUnmatchedOptOut"}'}
           - {value: 1, labels: '{alertname="OncewardExpiries"}'}

@@ -12,6 +12,7 @@ from typing import Any
 import structlog
 from pydantic import BaseModel
 
+from activities import metrics
 from activities.background import repeat
 from activities.concurrency import in_background
 from activities.context import Context
@@ -77,6 +78,7 @@ class _Reloader:
             if str(error) != self._last_complaint:
                 self._last_complaint = str(error)
                 log.error("kept the previous settings", cause=self._last_complaint)
+        metrics.SETTINGS_REFUSED.set(bool(self._last_complaint))
 
     async def close_unused_adapters(self) -> None:
         for replaced in [one for one in self.replaced if not one.in_use]:

@@ -94,7 +94,7 @@ async def test_a_replay_resends_the_unsent_once_and_never_a_critical_one(world, 
     assert (await cli(world, *apply)).json["result"]["applied"] == 0
     again = (await cli(world, "replay", *states, "--json")).json
     assert (again["count"], again["left_out"]) == (0, {"critical": 1})
-    assert (await cli(world, "report", "--json")).json["total"]["count"] == 3
+    assert [one["count"] for one in (await cli(world, "report", "--json")).json] == [3]
     assert [world.received(one) for one in (*wanted, code)] == [1, 1, 0]
 
 

@@ -74,7 +74,7 @@ async def test_one_screen_tells_of_a_bad_night_also_when_redis_goes_down(world):
     states = {name: one["count"] for name, one in batch.json["states"].items() if one["count"]}
     assert states.pop("accepted") == states.pop("parked") == sum(states.values()) == 1
     assert (batch.json["total"], batch.json["unseen_of_any_batch"]) == (3, 1)
-    assert batch.json["apart"] == {"duplicate": 1, "refused": 0, "terminated": 1}
+    assert batch.json["apart"] == {"duplicate": 1, "refused": 0, "terminated": 1, "resent": 0}
     assert {(one["what"], one["detail"]) for one in events.json} == {
         ("bounce", ""),
         ("reply", "who is this?"),

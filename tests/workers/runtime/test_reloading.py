@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 import tomli_w
+from prometheus_client import REGISTRY
 
 from activities.providers.http import HttpAdapter
 from activities.settings.loaded import LoadedSettings
@@ -96,6 +97,7 @@ async def test_a_refused_or_crashed_reload_leaks_nothing_and_the_next_works(
     save()
     await eventually(lambda: len(checks) > 3, 5)
     assert adapters == in_force
+    assert REGISTRY.get_sample_value("onceward_settings_refused") == 1
 
     world.tables["encryption"]["keys"] = keys
     world.tables["providers"]["mail"]["concurrency"] = 7
