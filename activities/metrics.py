@@ -1,4 +1,4 @@
-"""What a process counts itself. Labels are names from the settings or fixed words, never a caller's data."""
+"""What a process counts. Labels are names from the settings or fixed words, never user data."""
 
 from collections.abc import Collection
 from itertools import product
