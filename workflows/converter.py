@@ -5,12 +5,15 @@ from typing import Any
 
 from pydantic import BaseModel
 from temporalio.api.common.v1 import Payload
+from temporalio.api.failure.v1 import Failure
 from temporalio.common import RawValue
 from temporalio.contrib.pydantic import PydanticPayloadConverter
-from temporalio.converter import DataConverter, PayloadConverter
+from temporalio.converter import DataConverter, DefaultFailureConverter, PayloadConverter
+from temporalio.exceptions import ApplicationError
 
 # The SDK makes a converter for every run. This one is shared, or each would rebuild its schemas.
 _pydantic = PydanticPayloadConverter()
+_REFUSALS = ("InvalidRequest", "KeyConflict")
 
 
 class _Converter(PayloadConverter):
@@ -32,4 +35,16 @@ def _json_payload(model: BaseModel) -> Payload:
     return Payload(metadata={"encoding": b"json/plain"}, data=data)
 
 
-data_converter = DataConverter(payload_converter_class=_Converter)
+class _Failures(DefaultFailureConverter):
+    def to_failure(
+        self, exception: BaseException, payload_converter: PayloadConverter, failure: Failure
+    ) -> None:
+        super().to_failure(exception, payload_converter, failure)
+        # A refused request is the caller's mistake. With a stack trace it would look like a crash.
+        if isinstance(exception, ApplicationError) and exception.type in _REFUSALS:
+            failure.stack_trace = ""
+
+
+data_converter = DataConverter(
+    payload_converter_class=_Converter, failure_converter_class=_Failures
+)

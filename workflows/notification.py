@@ -18,7 +18,9 @@ from workflows.lifecycle.machine import Lifecycle
 from workflows.lifecycle.timing import DISPATCH_MARGIN_SECONDS, LONGEST_FIRST_CALL_SECONDS
 from workflows.request_copy import RequestCopy
 from workflows.search_index import SearchIndex
-from workflows.ui_panel import details, summary
+from workflows.ui.metadata import serve_details
+from workflows.ui.page import page, refusal_page
+from workflows.ui.rows import Rows
 
 _ONE_ATTEMPT = RetryPolicy(maximum_attempts=1)
 _LOCAL_RETRIES = RetryPolicy(maximum_attempts=2)
@@ -65,6 +67,9 @@ class Notification:
         self._timer: tuple[datetime, asyncio.Task[None]] | None = None
         self._clock = info.workflow_start_time
         self._cancel_seen = False
+        self._refusal: facts.Invalid | None = None
+        self._rows = Rows(self._life.run)
+        serve_details(self._details)
 
     @workflow.run
     async def run(self, *args: RawValue) -> Record:
@@ -105,7 +110,7 @@ class Notification:
             result_type=cast("type[Any]", dispatch.result_type),
             start_to_close_timeout=self._life.time_for_a_dispatch,
             retry_policy=_ONE_ATTEMPT,
-            summary=summary(dispatch, self._record),
+            summary=self._rows.for_task(dispatch),
         )
         while not call.done():
             await self._until(lambda: call.done() or bool(self._signals))
@@ -126,7 +131,7 @@ class Notification:
             result_type=task.result_type,
             start_to_close_timeout=_FIRST_TIMEOUT if first else _LOCAL_TIMEOUT,
             retry_policy=_LOCAL_RETRIES,
-            summary=summary(task, self._record),
+            summary=self._rows.for_task(task),
         )
         await self._until(handle.done)
         try:
@@ -142,7 +147,7 @@ class Notification:
         # A signal does not restart a timer that still ends at the right time: that is two events.
         if not self._timer or self._timer[0] != wait.until:
             self._drop_timer()
-            sleep = workflow.sleep(wait.until - self._now(), summary=wait.why)
+            sleep = workflow.sleep(wait.until - self._now(), summary=self._rows.for_timer(wait))
             self._timer = wait.until, asyncio.create_task(sleep)
         timer = self._timer[1]
         await self._until(lambda: timer.done() or bool(self._signals))
@@ -163,8 +168,14 @@ class Notification:
                     self._signals.append(facts.Decided(decision=cancel))
 
     async def _fail(self, invalid: facts.Invalid) -> None:
+        self._refusal = invalid
+        if invalid.record:  # histories of version 1 have no such step
+            self._index.clear_inherited()
         self._failure = ApplicationError(
-            f"{invalid.field}: {invalid.problem}", invalid, type=invalid.error, non_retryable=True
+            f"{invalid.field}: {invalid.problem}",
+            invalid.model_dump(exclude={"record"}),
+            type=invalid.error,
+            non_retryable=True,
         )
         await self._until(workflow.all_handlers_finished)
         raise self._failure
@@ -176,7 +187,11 @@ class Notification:
     def _show(self) -> None:
         self._shown = self._record.state
         self._index.update(self._record, self._life.plan)
-        workflow.set_current_details(details(self._record, self._life.doubt))
+
+    def _details(self) -> str:
+        if self._refusal:
+            return refusal_page(self._refusal, self._record)
+        return page(self._life.run, self._now())
 
     def _drop_timer(self) -> None:
         if self._timer:
@@ -216,20 +231,24 @@ class Notification:
     @workflow.signal(description=f"{_INTERNAL}A provider's event, a reply or a lookup's answer")
     def evidence(self, *payloads: RawValue) -> None:
         # A reply's text is a second payload, which stays sealed in the history.
-        self._receive(facts.Evidence, payloads)
+        self._receive("evidence", facts.Evidence, payloads)
 
     @workflow.signal(description=f"{_INTERNAL}A newer notification replaces this one")
     def supersede(self, *payloads: RawValue) -> None:
-        self._receive(facts.Superseded, payloads)
+        self._receive("supersede", facts.Superseded, payloads)
 
     @workflow.signal(description=f"{_INTERNAL}Whatever held this one may be over")
     def wake(self, *_: RawValue) -> None:
         self._signals.append(facts.Woken())
 
+    @workflow.signal(dynamic=True)
+    def any_other(self, name: str, _: Sequence[RawValue]) -> None:
+        self._life.on_stray_signal(name, self._now())
+
     def _receive(
-        self, kind: type[facts.Evidence | facts.Superseded], payloads: Sequence[RawValue]
+        self, name: str, kind: type[facts.Evidence | facts.Superseded], payloads: Sequence[RawValue]
     ) -> None:
         try:
             self._signals.append(kind.model_validate_json(payloads[0].payload.data))
         except ValueError, IndexError:
-            workflow.logger.warning("Ignored a signal that only Onceward should send")
+            self._life.on_stray_signal(name, self._now())

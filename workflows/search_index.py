@@ -10,6 +10,7 @@ from onceward.record import Record, State
 from workflows.lifecycle.plan import Plan
 
 OPERATOR_MEMO = "onceward"
+_OUR_NAMES = frozenset(key.name for key in visibility.ATTRIBUTES)
 _NEEDS_AN_OPERATOR = (State.PARKED, State.REVIEW)
 
 
@@ -17,6 +18,12 @@ class SearchIndex:
     def __init__(self) -> None:
         self._attributes: dict[SearchAttributeKey[Any], Any] = {}
         self._memo: dict[str, Any] | None = None
+        # The UI's "Start Workflow Like This One" copies them from another notification.
+        at_start = workflow.info().typed_search_attributes
+        self._inherited = [pair.key for pair in at_start if pair.key.name in _OUR_NAMES]
+
+    def clear_inherited(self) -> None:
+        self._upsert({})
 
     def update(self, record: Record, plan: Plan | None) -> None:
         changed = {
@@ -24,13 +31,19 @@ class SearchIndex:
             for key, value in _attributes(record, plan).items()
             if value and value != self._attributes.get(key)
         }
-        if changed:
-            self._attributes |= changed
-            workflow.upsert_search_attributes([key.value_set(v) for key, v in changed.items()])
+        self._upsert(changed)
         # With this in the list itself, a replay's preview needs no query per notification.
         if record.state in _NEEDS_AN_OPERATOR and (memo := _memo(record)) != self._memo:
             self._memo = memo
             workflow.upsert_memo({OPERATOR_MEMO: memo})
+
+    def _upsert(self, changed: dict[SearchAttributeKey[Any], Any]) -> None:
+        updates = [key.value_unset() for key in self._inherited if key not in changed]
+        updates += [key.value_set(value) for key, value in changed.items()]
+        self._inherited = []
+        if updates:
+            self._attributes |= changed
+            workflow.upsert_search_attributes(updates)
 
 
 def _attributes(record: Record, plan: Plan | None) -> dict[SearchAttributeKey[Any], Any]:

@@ -81,6 +81,8 @@ class Admission:
             prepared = check_whole(request, config, data_key)
             fingerprint = Fingerprint(request, prepared.request, prepared.sender, config.codec)
             plan = plan_for(prepared, config, task.started_at, fingerprint.to_store)
+            if isinstance(request.content, TemplateContent):
+                plan.template = request.content.template
             due_at_once = is_due_at_once(request, task)
             admitted = facts.Admitted(plan=plan, lost_task_at=lost_at if due_at_once else None)
             if lacks_link:

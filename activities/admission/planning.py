@@ -37,6 +37,7 @@ def plan_for(
         deadline=request.expires_at or (request.send_at or started_at) + lifetime,
         track_for=defaults.track_for if request.track_for is None else request.track_for,
         call_timeout=max(settings.providers[name].timeout for name in prepared.from_by_provider),
+        summary=request.summary,
         batch=request.batch,
         customer=request.customer,
         has_fallback=request.fallback is not None,

@@ -35,7 +35,7 @@ _READABLE: dict[str, TypeAdapter[Any]] = {
     "channel": TypeAdapter(Channel),
     "priority": TypeAdapter(Priority),
     "to": TypeAdapter(Address),
-    **{name: TypeAdapter(Label) for name in ("purpose", "sender", "batch", "customer")},
+    **{name: TypeAdapter(Label) for name in ("purpose", "summary", "sender", "batch", "customer")},
 }
 
 
@@ -60,7 +60,7 @@ async def record_refusal(
     except RPCError, Unavailable:
         return facts.Blocked(code=facts.HoldCode.TEMPORAL, reason="a refusal is not yet confirmed")
     metrics.REFUSED_REQUESTS.labels(_CAUSES[refusal.error]).inc()
-    return refusal
+    return refusal.model_copy(update={"record": record})
 
 
 async def _first_use(context: Context, refusal: facts.Invalid) -> Original | None:

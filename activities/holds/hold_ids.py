@@ -33,6 +33,16 @@ def pause(kind: PauseKind, name: str) -> str:
     return f"pause:{kind}:{name}"
 
 
+def is_pause(hold: str) -> bool:
+    return hold.startswith("pause:")
+
+
+def pause_in_words(hold: str) -> str:
+    """claim.lua words a pause in the same way."""
+    _, kind, name = hold.split(":", 2)
+    return f"{kind} {name} is paused"
+
+
 def provider_in(hold: str) -> str | None:
     parts = hold.removeprefix("pause:").split(":")
     return None if parts[0] in ("source", "batch") else parts[1]

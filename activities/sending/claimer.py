@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from activities.admission.key_use import series
 from activities.context import Context, this_run_id, this_workflow_id
 from activities.holds import hold_ids
+from activities.holds.pause_notes import PauseNotes
 from activities.sending.bulkhead import Bulkhead
 from activities.sending.consent import Consent, ConsentReader
 from activities.sending.loading import Sendable
@@ -48,6 +49,7 @@ class Claimer:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._consent = ConsentReader(context)
+        self._pause_notes = PauseNotes(context.temporal)
         self._bulkheads: defaultdict[str, Bulkhead] = defaultdict(Bulkhead)
 
     async def peek(self, sendable: Sendable) -> facts.CheckResult:
@@ -149,6 +151,11 @@ class Claimer:
             request.peek, request.may_wait, request.rate_token_for = peek, may_wait, rate_token_for
             request.suppressed, request.left_out = bool(consent.refusal), consent.left_out or None
             answer = await self._context.store.calls.claim(request)
+            if isinstance(answer, answers.Held) and answer.code is facts.HoldCode.PAUSED:
+                pauses = {
+                    hold_ids.pause_in_words(h): h for h in request.holds if hold_ids.is_pause(h)
+                }
+                answer.reason += await self._pause_notes.of(pauses[answer.reason])
             if not isinstance(answer, answers.Ping):
                 return answer
             option = next(one for one in sendable.options if one.provider == answer.provider)

@@ -116,6 +116,5 @@ def _sender_in_holds(prepared: Prepared, config: LoadedSettings) -> str:
 def pause_among(holds: list[str], paused: frozenset[str]) -> Block | None:
     for hold in holds:
         if hold in paused:
-            _, kind, name = hold.split(":", 2)
-            return Block(hold=hold, code=HoldCode.PAUSED, reason=f"{kind} {name} is paused")
+            return Block(hold=hold, code=HoldCode.PAUSED, reason=hold_ids.pause_in_words(hold))
     return None

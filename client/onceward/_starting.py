@@ -21,7 +21,7 @@ from onceward.errors import (
 )
 from onceward.repeats import is_other_sender, is_same_message
 from onceward.request import Request
-from onceward.visibility import WORKFLOW_TYPE
+from onceward.visibility import WORKFLOW_TYPE, summary_of
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ class Start:
                 RawValue(self._payload),
                 id=request.workflow_id,
                 task_queue=request.priority.task_queue,
+                static_summary=summary_of(request),
                 # Spares a repeat its own run, and guards the key even if Redis has lost it.
                 id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
                 request_eager_start=True,

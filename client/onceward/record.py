@@ -189,6 +189,9 @@ class Record(BaseModel):
     channel: Channel | None = None
     priority: Priority | None = None
     purpose: str | None = None
+    summary: str | None = None
+    """The caller's own line about it."""
+    template: str | None = None
     sender: str | None = None
     to: str | None = None
     """Masked."""

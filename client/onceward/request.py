@@ -93,6 +93,9 @@ class Request(Addressed):
     track_for: Seconds | None = Field(None, description="How long to collect evidence")
     batch: Id | None = None
     customer: Id | None = Field(None, description="Your opaque id for the customer")
+    summary: Label | None = Field(
+        None, description="One line for operators to tell it by. It is not encrypted"
+    )
     require_approval: bool = Field(False, strict=True)
     supersedes: Id | None = Field(
         None, description="Cancels unsent older notifications to this recipient with this label"

@@ -1,8 +1,15 @@
-"""The workflow type and its search attributes."""
+"""The workflow type, its search attributes and its summary."""
+
+import json
 
 from temporalio.common import SearchAttributeKey
 
+from onceward.markdown import literal
+from onceward.request import Request
+
 WORKFLOW_TYPE = "Notification"
+_SUMMARY_BYTES = 400
+"""Temporal's limit, for the summary as JSON with its encoding's name."""
 
 STATE = SearchAttributeKey.for_keyword("OncewardState")
 PRIORITY = SearchAttributeKey.for_keyword("OncewardPriority")
@@ -21,3 +28,11 @@ ATTRIBUTES = (STATE, PRIORITY, CHANNEL, PROVIDER, SOURCE, PURPOSE, BATCH, CUSTOM
 
 def tag(name: str, value: str) -> str:
     return f"{name}:{value}"[:255]
+
+
+def summary_of(request: Request) -> str:
+    """In Markdown. It names nobody, as "Start Workflow Like This One" copies it for good."""
+    start, text = f"A {request.priority} {request.channel}: ", request.summary or request.purpose
+    while len(json.dumps(summary := start + literal(text))) > _SUMMARY_BYTES - 40:
+        text = text[:-5] + "…"
+    return summary

@@ -7,8 +7,9 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.support.world import PATIENCE_SECONDS
-from workers.local.servers import HOST
+from tests.support.world import PATIENCE_SECONDS, World
+from workers.local.servers import HOST, free_port
+from workers.local.throwaway import throwaway_temporal
 
 CHROMIUM = shutil.which("chromium")
 needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
@@ -33,3 +34,21 @@ async def browser_page():
         expect.set_options(timeout=PATIENCE_SECONDS * 1000)
         yield page
         await browser.close()
+
+
+@asynccontextmanager
+async def world_with_ui():
+    async with throwaway_temporal(ui_port=(port := free_port())) as temporal:
+        world = World(temporal)
+        world.ui_url = f"http://{HOST}:{port}/namespaces/default"
+        async with world.exits:
+            yield world
+
+
+async def read_details(page, *texts):
+    """The Current Details of the workflow whose page is open, once they hold these texts."""
+    await page.get_by_role("tab", name="User Metadata").click()
+    panel = page.locator("iframe").last.content_frame.locator("main")
+    for text in texts:
+        await expect(panel).to_contain_text(text)
+    return panel

@@ -8,6 +8,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from onceward.fields import Strict, problems
 from onceward.record import COULD_SEND, Decision, Record, Signal, State
+from workflows.lifecycle.timing import in_utc
 
 APPLIES_IN = {
     Signal.APPROVE: frozenset({State.PARKED, State.REVIEW, State.UNKNOWN}),
@@ -48,6 +49,18 @@ def read_decision(signal: Signal, payloads: Sequence[bytes], now: datetime) -> D
     return Decision(signal=signal, at=now, by=by, reason=reason, attempt=given.attempt, id=id_)
 
 
+def _already_approved(record: Record) -> str | None:
+    """It names no attempt to copy if a send may have arrived, as that would invite another."""
+    approvals = [one for one in record.decisions if one.applied and one.signal is Signal.APPROVE]
+    if not approvals:
+        return None
+    last = approvals[-1]
+    said = f"already approved by {last.by or 'an operator'} at {in_utc(last.at)}"
+    if record.state is State.PARKED and not record.maybe_sent:
+        return f"{said}, and parked again. A new approval must give attempt {len(record.attempts)}"
+    return said
+
+
 def was_applied(signal: Signal, record: Record) -> bool:
     return any(one.applied and one.signal is signal for one in record.decisions)
 
@@ -61,12 +74,18 @@ def objection(decision: Decision, record: Record, *, past_deadline: bool) -> str
     """Why the decision does not apply now, if it does not."""
     if decision.cause:
         return decision.cause
+    is_approval, latest = decision.signal is Signal.APPROVE, len(record.attempts)
+    repeat = _already_approved(record) if is_approval and record.state in COULD_SEND else None
     if record.state not in APPLIES_IN[decision.signal]:
-        late = past_deadline and decision.signal is Signal.APPROVE
-        return "past the deadline" if late else f"wrong state: it is {record.state}"
-    latest = len(record.attempts)
-    if decision.attempt not in (None, latest):
-        return f"stale attempt: the latest is {latest}"
-    if decision.signal is Signal.APPROVE and decision.attempt is None and must_name_attempt(record):
-        return f'this approval must name the attempt: {{"attempt": {latest}}}'
+        if is_approval and past_deadline:
+            return "past the deadline"
+        return repeat or f"wrong state: it is {record.state}"
+    if decision.attempt is None:
+        if is_approval and must_name_attempt(record):
+            return repeat or f'this approval must name the attempt: {{"attempt": {latest}}}'
+    elif decision.attempt < latest:
+        return repeat or f"stale attempt: the latest is {latest}"
+    elif decision.attempt > latest:
+        remedy = f"The latest is {latest}" if latest else "Leave the attempt out"
+        return f"there has been no attempt {decision.attempt}. {remedy}"
     return None

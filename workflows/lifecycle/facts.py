@@ -7,10 +7,22 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, field_serializer
 
-from onceward.record import Attempt, Decision, Event, Lookup, Original, Outcome, Permit, Reply
+from onceward.record import (
+    Attempt,
+    Decision,
+    Event,
+    Lookup,
+    Original,
+    Outcome,
+    Permit,
+    Record,
+    Reply,
+)
 from workflows.lifecycle.plan import LIFECYCLE_VERSION, DoubtPolicy, FileMark, Plan
 
 Park = Literal["require_approval", "recipient_cap"]
+NOT_NOW = "not_now"
+"""The code of a notification that is held by `Blame.RECIPIENT`."""
 _LOST = "dispatch_lost"
 
 
@@ -101,6 +113,8 @@ class Invalid(BaseModel):
     field: str
     problem: str
     original_run_id: str | None = None
+    record: Record | None = None
+    """As it was saved. Lifecycle version 1 saved none."""
 
 
 class Clear(Stamped):
@@ -227,6 +241,11 @@ class EvidenceArrived(BaseModel):
 class Superseded(BaseModel):
     fact: Literal["superseded"] = "superseded"
     by: str
+
+    @property
+    def was_sent_by_hand(self) -> bool:
+        """For a signal. Onceward's own spell out every field."""
+        return "fact" not in self.model_fields_set
 
 
 class Closed(Stamped):

@@ -16,7 +16,6 @@ from workflows.lifecycle import (
     timers,
     timing,
 )
-from workflows.lifecycle.doubt import Doubt
 from workflows.lifecycle.plan import LIFECYCLE_VERSION, Plan
 from workflows.lifecycle.state import Flight, RunState
 from workflows.lifecycle.transitions import Cause
@@ -51,8 +50,9 @@ class Lifecycle:
         return timedelta(seconds=self._run.sending.call_timeout + timing.DISPATCH_MARGIN_SECONDS)
 
     @property
-    def doubt(self) -> Doubt | None:
-        return self._run.permits.doubt
+    def run(self) -> RunState:
+        """To be read, for showing it."""
+        return self._run
 
     def admission(self, now: datetime) -> steps.Admit:
         """The first step, which is taken however late a worker comes to it."""
@@ -105,7 +105,14 @@ class Lifecycle:
         return steps.Withdraw(**dict(flight.dispatch)) if flight.withdrawn else None
 
     def on_signal(self, signal: facts.Incoming, now: datetime) -> None:
-        signals.receive(self._run, signal, now)
+        by_hand = isinstance(signal, facts.Superseded) and signal.was_sent_by_hand
+        if by_hand and self._run.version > 1:
+            self.on_stray_signal("supersede", now)
+        else:
+            signals.receive(self._run, signal, now)
+
+    def on_stray_signal(self, name: str, now: datetime) -> None:
+        signals.turn_away(self._run, name, now)
 
     def finished(self, step: steps.Task, result: facts.Result, now: datetime) -> None:
         flight = self._run.sending.flight
@@ -238,6 +245,7 @@ class Lifecycle:
         record.channel, record.priority, record.purpose = plan.channel, plan.priority, plan.purpose
         record.sender, record.to, record.send_at = plan.sender, plan.to, plan.send_at
         record.batch, record.customer, record.deadline = plan.batch, plan.customer, plan.deadline
+        record.summary, record.template = plan.summary, plan.template
         # Until it can be recovered, a lost first task counts as a call that may have arrived.
         record.maybe_sent = bool(admitted.blocked and admitted.lost_task_at)
         run.sending.lost_task_at = admitted.lost_task_at

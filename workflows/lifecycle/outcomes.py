@@ -110,7 +110,7 @@ def _hold_after(run: RunState, called: facts.Called, delay: timedelta, now: date
     attempt = called.attempt
     run.sending.resume_at = now + max(delay, timedelta(seconds=called.wait or 0))
     if called.blame is Blame.RECIPIENT:
-        code = "not_now"
+        code = facts.NOT_NOW
     elif attempt.outcome is Outcome.REJECTED:
         code = HoldCode.UNRECOGNISED_REFUSAL.value
     else:

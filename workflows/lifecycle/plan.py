@@ -45,6 +45,8 @@ class Plan(BaseModel):
     track_for: float
     call_timeout: float
     send_at: datetime | None = None
+    summary: str | None = None
+    template: str | None = None
     batch: str | None = None
     customer: str | None = None
     has_fallback: bool = False

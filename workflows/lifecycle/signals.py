@@ -1,6 +1,7 @@
 """What follows from a signal: a provider's evidence, a wake, a newer message or a decision."""
 
 from datetime import datetime
+from difflib import get_close_matches
 
 from onceward.record import COULD_SEND, Decision, Permit, Record, Rule, Signal, State
 from workflows.lifecycle import evidence, facts, permits, timers
@@ -9,6 +10,7 @@ from workflows.lifecycle.state import RunState
 from workflows.lifecycle.transitions import Cause
 
 _REFUSED_DECISIONS_KEPT = 50
+_OWN_SIGNALS = ("evidence", "supersede")
 
 
 def receive(run: RunState, signal: facts.Incoming, now: datetime) -> None:
@@ -20,6 +22,8 @@ def receive(run: RunState, signal: facts.Incoming, now: datetime) -> None:
             run.sending.flight.deferred.append(signal)
         case facts.Evidence() if signal.reference == run.record.reference:
             _add_evidence(run, signal, now)
+        case facts.Evidence():
+            run.ignore("evidence", "it is about another run", now)
         case facts.Woken():
             _wake(run, now)
         case facts.Superseded():
@@ -29,6 +33,17 @@ def receive(run: RunState, signal: facts.Incoming, now: datetime) -> None:
                 run.stop(Cause.STOPPED, State.CANCELLED, "superseded", reason, now)
         case facts.Decided():
             _decide(run, signal.decision, now)
+
+
+def turn_away(run: RunState, name: str, now: datetime) -> None:
+    """Answer a signal that has an unknown name, or that only Onceward itself may send."""
+    if name in _OWN_SIGNALS:
+        answer = "only Onceward itself sends it"
+    elif meant := get_close_matches(name[:60].lower(), list(Signal), 1):
+        answer = f"there is no such signal. Did you mean `{meant[0]}`?"
+    else:
+        answer = "the signals are `approve`, `mark_sent` and `abandon`"
+    run.ignore(name, answer, now)
 
 
 def _waits_for_outcome(run: RunState, signal: facts.Incoming) -> bool:
@@ -55,6 +70,8 @@ def _wake(run: RunState, now: datetime) -> None:
         run.sending.resume_at = max(now, run.sending.rests_until or now)
     elif run.permits.doubt and run.record.state in permits.IN_DOUBT:
         run.permits.doubt.lookup_asked = False  # Redis has lost its queue of lookups
+    else:
+        run.ignore("wake", "it was not held", now)
 
 
 def _decide(run: RunState, decision: Decision, now: datetime) -> None:

@@ -90,6 +90,15 @@ class Finishing:
     retries: dict[type[steps.Task], Retry] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Unheeded:
+    """A signal that is no decision, and that changed nothing."""
+
+    at: datetime
+    name: str
+    answer: str
+
+
 class RunState:
     def __init__(
         self, record: Record, random: Callable[[], float], on_illegal_move: Callable[[str], None]
@@ -105,12 +114,17 @@ class RunState:
         self.permits = Permits()
         self.fallback = FallbackState()
         self.finishing = Finishing()
+        self.unheeded: list[Unheeded] = []
+        """Only the latest, for the page. They are no part of the record."""
         self._on_illegal_move = on_illegal_move
 
     @property
     def deadline(self) -> datetime:
         """Until a worker has read the request, the request's own deadline is not known."""
         return self.plan.deadline if self.plan else self.record.started_at + timing.LONGEST_UNREAD
+
+    def ignore(self, name: str, answer: str, now: datetime) -> None:
+        self.unheeded = [*self.unheeded[-4:], Unheeded(now, name[:60], answer)]
 
     def move(self, cause: Cause, state: State, code: str, reason: str, now: datetime) -> None:
         """`code` and `reason` are for people. No rule reads them."""

@@ -10,8 +10,8 @@ from workflows.lifecycle.transitions import Cause
 
 _RESUMING = {
     State.SCHEDULED: "Wait to send",
-    State.PENDING: "Back off",
-    State.HELD: "Held: look again",
+    State.PENDING: "Wait, then try again",
+    State.HELD: "Wait, then look again",
 }
 
 
@@ -19,15 +19,15 @@ def pending(run: RunState, now: datetime) -> list[Wait]:
     """Those that are still to come. With none, the run can close."""
     state, doubt, timers = run.record.state, run.permits.doubt, []
     if state in COULD_SEND:
-        timers.append(Wait(run.deadline, "The deadline"))
-    elif tracked_until := _tracked_until(run):
-        timers.append(Wait(tracked_until, "Collect evidence, then close"))
+        timers.append(Wait(run.deadline, "Wait until the deadline"))
+    elif until := tracked_until(run):
+        timers.append(Wait(until, "Take the provider's reports, then close"))
     if state in UNDER_WAY:
         timers.append(Wait(run.sending.resume_at, _RESUMING[state]))
     if doubt and (state is State.UNKNOWN or permits.doubt_beside_retries(run)):
-        timers.append(Wait(doubt.give_up_at, "Wait for evidence"))
+        timers.append(Wait(doubt.give_up_at, "Wait for evidence that it arrived"))
     if (fallback_at := fallback.silence_ends_at(run)) and fallback_at < run.deadline:
-        timers.append(Wait(fallback_at, "Fall back if not delivered"))
+        timers.append(Wait(fallback_at, "Wait, then fall back if it is not delivered"))
     return [timer for timer in timers if timer.until > now]
 
 
@@ -53,7 +53,7 @@ def let_time_pass(run: RunState, now: datetime) -> None:
         run.stop(Cause.GAVE_WAY_TO_FALLBACK, State.CANCELLED, "fell_back", reason, now)
 
 
-def _tracked_until(run: RunState) -> datetime | None:
+def tracked_until(run: RunState) -> datetime | None:
     record = run.record
     if not (record.maybe_sent and run.plan and run.finishing.awaits_evidence):
         return None

@@ -1,6 +1,6 @@
 """How long the lifecycle waits. `chance` is a random number from 0 to 1."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 LONGEST_UNREAD = timedelta(days=10)
 KEPT_PAST_CLOSE = timedelta(hours=48)
@@ -63,3 +63,7 @@ def last_try_by(deadline: datetime, now: datetime) -> datetime:
 def keep_until(deadline: datetime, track_for: float) -> datetime:
     """The latest that a run can close by itself, plus the time that its key outlives it."""
     return deadline + timedelta(seconds=track_for) + KEPT_PAST_CLOSE
+
+
+def in_utc(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"

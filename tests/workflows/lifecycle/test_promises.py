@@ -9,7 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from onceward.record import CERTAINLY_UNSENT, COULD_SEND, TAKEN, EventKind, Rule, Signal, State
 from tests.support.story import START, Story, answer, event, routine_result
 from workflows.lifecycle import facts, permits, steps
-from workflows.ui_panel import details
+from workflows.ui.page import page
 
 REDIS_DOWN = facts.Blocked(code="redis", reason="down")
 NOTHING_SENT = {
@@ -214,8 +214,8 @@ class Promises(RuleBasedStateMachine):
             assert self.failures_as_culprit
 
     @invariant()
-    def the_panel_opens_with_the_state(self):
-        assert details(self.record, self.story.life.doubt).startswith(f"**{self.record.state}:**")
+    def the_page_names_the_state(self):
+        assert f"It is **{self.record.state}**" in page(self.story.life.run, self.story.now)
 
     def teardown(self):
         """Left alone with a working provider, it is sent if it can be, or ends and says why."""
