@@ -186,7 +186,7 @@ class Notification:
 
     def _show(self) -> None:
         self._shown = self._record.state
-        self._index.update(self._record, self._life.plan)
+        self._index.update(self._life.run)
 
     def _details(self) -> str:
         if self._refusal:

@@ -8,6 +8,8 @@ from temporalio.common import SearchAttributeKey
 from onceward import visibility
 from onceward.record import Record, State
 from workflows.lifecycle.plan import Plan
+from workflows.lifecycle.state import RunState
+from workflows.ui.actions import waits_for_a_person
 
 OPERATOR_MEMO = "onceward"
 _OUR_NAMES = frozenset(key.name for key in visibility.ATTRIBUTES)
@@ -25,11 +27,12 @@ class SearchIndex:
     def clear_inherited(self) -> None:
         self._upsert({})
 
-    def update(self, record: Record, plan: Plan | None) -> None:
+    def update(self, run: RunState) -> None:
+        record, wanted = run.record, _attributes(run.record, run.plan)
+        if run.version > 1 and record.state not in _NEEDS_AN_OPERATOR and waits_for_a_person(run):
+            wanted[visibility.TAGS] = [*(wanted[visibility.TAGS] or ()), visibility.NEEDS_A_PERSON]
         changed = {
-            key: value
-            for key, value in _attributes(record, plan).items()
-            if value and value != self._attributes.get(key)
+            key: value for key, value in wanted.items() if value != self._attributes.get(key)
         }
         self._upsert(changed)
         # With this in the list itself, a replay's preview needs no query per notification.
@@ -39,7 +42,7 @@ class SearchIndex:
 
     def _upsert(self, changed: dict[SearchAttributeKey[Any], Any]) -> None:
         updates = [key.value_unset() for key in self._inherited if key not in changed]
-        updates += [key.value_set(value) for key, value in changed.items()]
+        updates += [key.value_set(v) if v else key.value_unset() for key, v in changed.items()]
         self._inherited = []
         if updates:
             self._attributes |= changed
@@ -48,7 +51,7 @@ class SearchIndex:
 
 def _attributes(record: Record, plan: Plan | None) -> dict[SearchAttributeKey[Any], Any]:
     if plan is None:
-        return {visibility.STATE: record.state.value}
+        return {visibility.STATE: record.state.value, visibility.TAGS: None}
     provider_ids = [one.provider_id for one in record.attempts if one.provider_id] or [
         one.provider_id for one in record.events[:1] if one.provider_id
     ]

@@ -22,6 +22,8 @@ CUSTOMER = SearchAttributeKey.for_keyword("OncewardCustomer")
 # SQL visibility allows ten keywords a namespace, so the rest share one list.
 TAGS = SearchAttributeKey.for_keyword_list("OncewardTags")
 """`key:<key>`, `to:<keyed hash of the address>` and `id:<provider's id>`."""
+NEEDS_A_PERSON = "needs:person"
+"""A tag, for as long as a hold or a failed fallback waits for someone to act."""
 
 ATTRIBUTES = (STATE, PRIORITY, CHANNEL, PROVIDER, SOURCE, PURPOSE, BATCH, CUSTOMER, TAGS)
 

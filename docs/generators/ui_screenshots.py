@@ -21,6 +21,7 @@ from tests.support.runs import start_plainly
 from tests.support.world import eventually, id_of, in_seconds
 
 IMAGES = Path(__file__).parents[1] / "images"
+WINDOW = {"width": 1400, "height": 1500}
 IN_THE_DOCS = ("approval", "review", "history")
 
 
@@ -43,7 +44,11 @@ class Scenes:
             await self.world.reaches(request, state)
         await self.open(request)
         panel = await read_details(self.page, "What happens if I do nothing?")
-        await self.photograph(name, panel)
+        await asyncio.sleep(0.5)  # the panel grows to fit its text
+        top = await self.page.get_by_role("heading", level=1).first.bounding_box()
+        end, y = await panel.bounding_box(), top["y"] - 12
+        clip = {"x": 220, "y": y, "width": 1180, "height": end["y"] + end["height"] - y}
+        await self.page.screenshot(path=self.folder / f"{name}.png", clip=clip)
         return request
 
     async def history(self, name, request):
@@ -51,15 +56,9 @@ class Scenes:
         await self.page.get_by_role("tab", name="Event History").click()
         await self.page.get_by_role("button", name="Compact").click()
         await expect(self.page.get_by_text("Check the request").first).to_be_visible()
-        await self.photograph(name, self.page.get_by_role("table").last)
-
-    async def photograph(self, name, last_part):
-        await asyncio.sleep(0.5)  # the panel grows to fit its text
-        top = await self.page.get_by_role("heading", level=1).first.bounding_box()
-        end = await last_part.bounding_box()
-        left, y = 200, top["y"] - 20
-        clip = {"x": left, "y": y, "width": 1400 - left, "height": end["y"] + end["height"] - y}
-        await self.page.screenshot(path=self.folder / f"{name}.png", clip=clip)
+        await self.page.set_viewport_size(WINDOW | {"width": 1700})  # for the longest label
+        await self.page.get_by_role("table").last.screenshot(path=self.folder / f"{name}.png")
+        await self.page.set_viewport_size(WINDOW)
 
     async def waiting_for_a_person(self):
         world = self.world
@@ -109,7 +108,6 @@ class Scenes:
         with suppress(InvalidRequest):
             await world.client.send(refused := world.request(sender="nobody", customer="c42"))
         await self.details("refused", refused)
-        await self.history("refused-history", refused)
 
     async def held(self):
         world, temporal = self.world, self.world.client.temporal
@@ -138,7 +136,7 @@ class Scenes:
 
 async def photograph_all(folder):
     async with world_with_ui() as world, browser_page() as page:
-        await page.set_viewport_size({"width": 1400, "height": 1500})
+        await page.set_viewport_size(WINDOW)
         await world.prepare(settle="0s")
         world.tables["providers"]["texts"]["settle"] = "1h"
         (template := world.stack.folder / "templates" / "refund").mkdir(parents=True)

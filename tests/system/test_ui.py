@@ -6,11 +6,9 @@ from urllib.parse import quote
 import pytest
 from playwright.async_api import expect
 
-from tests.support.browser import browser_page, needs_chromium
+from tests.support.browser import browser_page, needs_chromium, read_details, world_with_ui
 from tests.support.operating import QUICK_REVIEW, in_review
-from tests.support.world import World, id_of
-from workers.local.servers import HOST, free_port
-from workers.local.throwaway import throwaway_temporal
+from tests.support.world import id_of
 
 pytestmark = needs_chromium
 
@@ -19,25 +17,14 @@ HOSTILE = "`` ![x](/x.png) ` [pay](/pay) <img src=x> <script>1</script> **b** ww
 
 @pytest.fixture
 async def ui_world():
-    async with throwaway_temporal(ui_port=(port := free_port())) as temporal:
-        world = World(temporal)
-        world.ui_url = f"http://{HOST}:{port}"
-        async with world.exits:
-            yield world
+    async with world_with_ui() as world:
+        yield world
 
 
 @pytest.fixture
 async def page():
     async with browser_page() as page:
         yield page
-
-
-async def read_details(page, *texts):
-    await page.get_by_role("tab", name="User Metadata").click()
-    panel = page.frame_locator("iframe").locator("main")
-    for text in texts:
-        await expect(panel).to_contain_text(text)
-    return panel
 
 
 async def send_signal(page, name, payload, screenshot):
@@ -65,16 +52,16 @@ async def test_an_operator_finds_a_review_reads_it_and_approves_it(ui_world, pag
     await world.has(1, "review")
 
     query = quote("OncewardState = 'review'")
-    await page.goto(f"{world.ui_url}/namespaces/default/workflows?query={query}")
+    await page.goto(f"{world.ui_url}/workflows?query={query}")
     row = page.get_by_role("link", name=id_of(request))
     await expect(row).to_be_visible()
     await expect(page.get_by_role("link", name=id_of(settled))).to_have_count(0)
     await row.click()
     panel = await read_details(
         page,
-        "review: attempt 1 has no event, and the lookup failed",
-        "Not known: whether attempt 1 reached the recipient",
-        "Deadline:",
+        "Must I act? Yes.",
+        "review (attempt 1 has no event, and the lookup failed",
+        "It may still be sent again by itself",
         "approve sends it again, so they may get it twice",
     )
     await expect(panel).not_to_contain_text(request["to"])
@@ -86,18 +73,21 @@ async def test_an_operator_finds_a_review_reads_it_and_approves_it(ui_world, pag
     record = await world.reaches(request, "accepted")
     assert record.attempts[-1].permit.by == "ana"
     await page.reload()
-    await read_details(page, "accepted:", "approve by ana applied (not in the log)")
+    await read_details(page, "State: accepted", "approve by ana (not in the log)")
     await page.get_by_role("tab", name="Event History").click()
     await page.get_by_role("button", name="Compact").click()
-    for summary in ("attempt 2, permit: operator", "Wait for evidence", "Check the request"):
+    for summary in ("Attempt 2 was accepted", "permit: operator", "Check the request"):
         await expect(page.get_by_text(summary).first).to_be_visible()
     await page.screenshot(path=tmp_path / "history.png")
     assert (len(world.calls(request)), world.received(request)) == (2, 1)
 
-    hostile = await in_review(world, purpose=HOSTILE)
+    hostile = await in_review(world, purpose=HOSTILE, summary=HOSTILE)
     await world.client.decide(id_of(hostile), "abandon", by=HOSTILE, reason=f"\n\n# {HOSTILE}\\")
-    await page.goto(f"{world.ui_url}/namespaces/default/workflows/{quote(id_of(hostile), safe='')}")
-    panel = await read_details(page, "unresolved:")
-    assert (await panel.inner_text()).count(HOSTILE.replace("`", "'")) == 4
+    await page.goto(f"{world.ui_url}/workflows/{quote(id_of(hostile), safe='')}")
+    panel = await read_details(page, "State: unresolved")
+    assert (await panel.inner_text()).count(HOSTILE.replace("`", "'")) == 5
     await expect(panel.locator(":not(p, strong, code), code *")).to_have_count(0)
+    summary = page.locator("iframe").first.content_frame.locator("main")
+    await expect(summary).to_have_text("A normal email: " + HOSTILE.replace("`", "'"))
+    await expect(summary.locator(":not(p, code), code *")).to_have_count(0)
     await panel.screenshot(path=tmp_path / "hostile.png")

@@ -1,1 +1,1 @@
-"""What an operator reads in the Temporal UI. No rule of the lifecycle depends on it."""
+"""What an operator reads in the Temporal UI. It never decides whether anything is sent."""

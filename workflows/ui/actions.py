@@ -10,6 +10,7 @@ from workflows.lifecycle.decisions import APPLIES_IN, must_name_attempt
 from workflows.lifecycle.state import RunState
 from workflows.ui.holds import NO, YES, hold_of
 from workflows.ui.past import decision_line, unheeded_line
+from workflows.ui.words import aside
 
 _RESEND = "It was not sent. If it is still wanted, `onceward resend ID` sends it."
 _PARKED = {
@@ -30,10 +31,14 @@ _NOTHING_TO_DO = {
 def must_i_act(run: RunState, now: datetime) -> tuple[str, list[str]]:
     record = run.record
     verdict, advice = _verdict(run)
-    lines = [f"It is **{record.state}**: {literal(record.reason)}", advice, *_answers(run)]
+    lines = [f"State: **{record.state}**{aside(record.reason)}", advice, *_answers(run)]
     if record.state in COULD_SEND or timers.pending(run, now):
         lines += _signals(record, now)
     return verdict, [line for line in lines if line]
+
+
+def waits_for_a_person(run: RunState) -> bool:
+    return _verdict(run)[0].startswith(YES)
 
 
 def _verdict(run: RunState) -> tuple[str, str]:
@@ -74,7 +79,7 @@ def _signals(record: Record, now: datetime) -> list[str]:
     data = json.dumps({"by": "your name", "reason": "why"})
     return [
         *(f"`{signal}` {_effect(signal, record, now)}." for signal in signals),
-        f"More Actions, Send a Signal. Data: `{data}`",
+        f"Send a signal from More Actions, with the data `{data}`",
     ]
 
 
@@ -86,6 +91,8 @@ def _effect(signal: Signal, record: Record, now: datetime) -> str:
     effect = "sends it at its time" if record.send_at and record.send_at > now else "sends it now"
     if record.maybe_sent:
         effect = "sends it **again**, so they may get it twice"
+    if sum(one.maybe_sent for one in record.attempts) > 1:
+        effect = "sends **yet another copy**"
     if must_name_attempt(record):
-        return f'{effect}. Add `"attempt": {len(record.attempts)}` to the data'
+        return f'{effect}, but only with `"attempt": {len(record.attempts)}` in the data'
     return effect

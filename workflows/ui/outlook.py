@@ -12,11 +12,9 @@ def what_happens_next(run: RunState, now: datetime) -> list[str]:
     """Empty once the run has closed."""
     record, lines = run.record, []
     if record.state in COULD_SEND:
-        end = "ends as unresolved, and is never sent again" if record.maybe_sent else "expires"
-        lines += [
-            _while_it_could_send(run, now),
-            f"At its deadline, {in_utc(run.deadline)}, it {end}.",
-        ]
+        end = "ends as unresolved, and nothing more is sent" if record.maybe_sent else "expires"
+        deadline = f"If it is still waiting at its deadline, {in_utc(run.deadline)}, it {end}."
+        lines += [_while_it_could_send(run, now), deadline]
     elif (until := timers.tracked_until(run)) and until > now:
         lines.append(
             f"It is not sent again. It takes the provider's reports until {in_utc(until)},"
@@ -51,14 +49,12 @@ def _in_doubt(run: RunState) -> str:
     may_be_proved_absent = doubt and doubt.look_in and doubt.rule != "review"
     if is_in_review or not doubt:
         if may_be_proved_absent:
-            return "**It may still be sent again by itself**, if a later log search lacks it."
+            return "**It may still be sent again by itself**, if a later lookup proves it absent."
         return "It is not sent again by itself."
     if doubt.rule == "resend":
         return f"With none, **it is sent again** by {in_utc(doubt.give_up_at)}."
     review = f"it goes to review by {in_utc(doubt.give_up_at)}."
     if may_be_proved_absent:
-        settled = in_utc(doubt.settled_at)
-        return (
-            f"If the provider's log lacks it after {settled}, **it is sent again**. Else {review}"
-        )
+        absent = f"If the provider's log lacks it after {in_utc(doubt.settled_at)}"
+        return f"{absent}, **it is sent again**. Otherwise {review}"
     return f"With none, {review}"

@@ -12,11 +12,8 @@ from workflows.ui.holds import YES
 from workflows.ui.outlook import what_happens_next
 from workflows.ui.past import what_happened
 
-_REMEDIES = {
-    "InvalidRequest": "Correct the request, the template or the settings. Then the caller can send"
-    " it again under the same key.",
-    "KeyConflict": "Another message has used this key. The caller must give this one a new key.",
-}
+_CORRECT = "Correct the request, the template or the settings. The caller can then send it again."
+_IN_USE = "An earlier run has used this key. If this is another message, it needs a new key."
 _CLOSED = ["Nothing. It has closed, and takes no signals."]
 
 
@@ -28,7 +25,8 @@ def page(run: RunState, now: datetime) -> str:
 
 def refusal_page(refusal: facts.Invalid, unread: Record) -> str:
     record, problem = refusal.record or unread, literal(f"{refusal.field}: {refusal.problem}")
-    actions = [f"It was **refused**, and not sent: {problem}", _REMEDIES[refusal.error]]
+    is_key_free = refusal.error == "InvalidRequest" and not record.duplicate_of
+    actions = [f"It was **refused**, and not sent: {problem}", _CORRECT if is_key_free else _IN_USE]
     return _page(YES, actions, record, what_happened(record, []), _CLOSED)
 
 
@@ -61,6 +59,6 @@ def _message(record: Record) -> list[str]:
         record.send_at and f"To be sent at {in_utc(record.send_at)}",
         f"Our reference: {literal(record.reference)}" if record.attempts else None,
         # A refused request may not be readable at all.
-        record.deadline and "Full address and content: `onceward show ID`, with this workflow id",
+        record.deadline and "To read it: `onceward show ID` (the workflow id)",
     ]
     return [line for line in lines if line]

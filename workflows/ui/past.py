@@ -22,8 +22,8 @@ def what_happened(record: Record, unheeded: list[Unheeded]) -> list[str]:
     refused = sorted([*refused, *((one.at, unheeded_line(one)) for one in unheeded)], key=_time)
     shown = [
         (record.started_at, "started"),
-        *facts[-_RECENT_FACTS:],
         *((one.at, decision_line(one)) for one in record.decisions if one.applied),
+        *facts[-_RECENT_FACTS:],
         *refused[-_RECENT_REFUSALS:],
     ]
     if fallback := record.fallback:
@@ -56,15 +56,19 @@ def _time(line: _Line) -> datetime:
 
 
 def _facts(record: Record) -> list[_Line]:
+    answers = tuple({f"{one.provider}: {one.code}" for one in record.attempts})
     return [
         *((one.at, _attempt(one)) for one in record.attempts),
         *((one.received_at, _event(one)) for one in record.events),
-        *((one.at, f"log search: {one.answer}{aside(one.detail)}") for one in record.lookups),
+        *(
+            (one.at, f"lookup in the provider's log: {one.answer}{aside(one.detail)}")
+            for one in record.lookups
+        ),
         *((one.received_at, "a reply came") for one in record.replies),
         *(
             (one.at, f"{one.state}{aside(one.reason if one is not record.timeline[-1] else None)}")
             for one in record.timeline
-            if one.state in _TOLD_STATES
+            if one.state in _TOLD_STATES and not one.reason.startswith(answers)
         ),
     ]
 

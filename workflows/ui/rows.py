@@ -65,6 +65,8 @@ class Rows:
                 return f"Held by {hold_of(record.code).cause}"
             case State.SCHEDULED | State.PARKED:
                 return _WAITS_FOR.get(record.code, "Parked after repeated failures")
+            case State.PENDING if record.code == "backing_off":
+                return "The call failed"
             case State.REVIEW:
                 return "Needs a decision"
         return None

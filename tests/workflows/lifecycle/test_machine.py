@@ -378,8 +378,9 @@ class TestDecisions:
         story = in_review()
         assert story.decide("approve").applied
         story.call("unknown").wait(60)
-        assert "must name the attempt" in story.decide("approve").cause
-        assert "stale attempt" in story.decide("approve", attempt=1).cause
+        assert "already approved" in story.decide("approve").cause
+        assert "already approved" in story.decide("approve", attempt=1).cause
+        assert "stale attempt" in story.decide("abandon", attempt=1).cause
         assert story.decide("approve", attempt=2).applied
 
     def test_an_abandon_that_named_the_attempt_stays_valid_past_the_call_in_flight(self):

@@ -215,7 +215,7 @@ class Promises(RuleBasedStateMachine):
 
     @invariant()
     def the_page_names_the_state(self):
-        assert f"It is **{self.record.state}**" in page(self.story.life.run, self.story.now)
+        assert f"State: **{self.record.state}**" in page(self.story.life.run, self.story.now)
 
     def teardown(self):
         """Left alone with a working provider, it is sent if it can be, or ends and says why."""
