@@ -86,6 +86,6 @@ def objection(decision: Decision, record: Record, *, past_deadline: bool) -> str
     elif decision.attempt < latest:
         return repeat or f"stale attempt: the latest is {latest}"
     elif decision.attempt > latest:
-        remedy = f"The latest is {latest}" if latest else "Leave the attempt out"
-        return f"there has been no attempt {decision.attempt}. {remedy}"
+        remedy = f"the latest is {latest}" if latest else "leave the attempt out"
+        return f"there has been no attempt {decision.attempt}: {remedy}"
     return None

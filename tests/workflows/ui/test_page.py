@@ -48,7 +48,7 @@ def test_an_approver_sees_what_it_is_and_when_it_would_go():
     for text in ("`EUR 5`", "Customer `c42`", "Template `t`", "01:00:00 UTC", "onceward show"):
         assert text in message
     assert "2027-01-04 00:00:00 UTC, it expires" in future
-    assert "Leave the attempt out" in story.decide("approve", attempt=1).cause
+    assert "leave the attempt out" in story.decide("approve", attempt=1).cause
     story.decide("approve")
     assert "It is sent at 2027-01-01 01:00:00 UTC" in answers(story)[3]
 
