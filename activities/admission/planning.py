@@ -36,6 +36,7 @@ def plan_for(prepared: Prepared, config: LoadedSettings, task: Admit, fingerprin
         resend=task.resend,
         track_for=defaults.track_for if request.track_for is None else request.track_for,
         call_timeout=max(settings.providers[name].timeout for name in prepared.from_by_provider),
+        summary=request.summary,
         batch=request.batch,
         customer=request.customer,
         has_fallback=request.fallback is not None,
