@@ -67,6 +67,7 @@ def _attributes(record: Record, plan: Plan | None) -> dict[SearchAttributeKey[An
         visibility.TAGS: [
             visibility.tag("key", plan.key),
             visibility.tag("to", plan.to_digest),
+            *([visibility.tag("fallback", plan.fallback_digest)] if plan.fallback_digest else []),
             *(visibility.tag("id", provider_id) for provider_id in provider_ids[-2:]),
         ],
     }

@@ -14,6 +14,7 @@ _SHARED_WITH_FALLBACK = {
     "track_for",
     "batch",
     "customer",
+    "summary",
     "supersedes",
     "timezone",
 }

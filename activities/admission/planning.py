@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from activities.admission.prepare import Prepared, check_horizon
 from activities.privacy.masking import mask_address
 from activities.privacy.sealing import as_text
+from activities.recipients.spelling import spellings
 from activities.settings.loaded import LoadedSettings
 from onceward.codec import Codec
 from onceward.request import Request
@@ -41,6 +42,7 @@ def plan_for(prepared: Prepared, config: LoadedSettings, task: Admit, fingerprin
         customer=request.customer,
         has_fallback=request.fallback is not None,
         fallback_after=request.fallback.after if request.fallback else None,
+        fallback_digest=_fallback_digest(request, config),
         confirm_states=source.states_to_confirm if source else [],
     )
 
@@ -55,6 +57,13 @@ def deadline_of(
     )
     lifetime = timedelta(seconds=config.settings.priorities[request.priority].expires_after)
     return expires_at or (send_at or started_at) + lifetime
+
+
+def _fallback_digest(request: Request, config: LoadedSettings) -> str | None:
+    if not (fallback := request.fallback):
+        return None
+    to = spellings(fallback.to).get(fallback.channel, fallback.to)
+    return config.address_hashes(fallback.channel, to)[0]
 
 
 def add_rendering(

@@ -21,7 +21,7 @@ BATCH = SearchAttributeKey.for_keyword("OncewardBatch")
 CUSTOMER = SearchAttributeKey.for_keyword("OncewardCustomer")
 # SQL visibility allows ten keywords a namespace, so the rest share one list.
 TAGS = SearchAttributeKey.for_keyword_list("OncewardTags")
-"""`key:<key>`, `to:<keyed hash of the address>` and `id:<provider's id>`."""
+"""`key:<key>`, `id:<provider's id>`, and `to:` and `fallback:` with an address's keyed hash."""
 NEEDS_A_PERSON = "needs:person"
 """A tag, for as long as a hold or a failed fallback waits for someone to act."""
 

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from activities.database.outbox import OutboxTable, Row
-from activities.recipients.spelling import spellings
 from onceward.errors import Undecryptable
 from onceward.outbox.rows import RowFormat
-from workers.operations.erasure.runs import Person
 
 
 @dataclass
@@ -48,9 +46,3 @@ def _request(row_format: RowFormat, row: Row) -> dict[str, Any] | None:
     except KeyError, Undecryptable, ValueError, RecursionError:
         return None
     return request if isinstance(request, dict) else None
-
-
-def is_for(person: Person, request: dict[str, Any]) -> bool:
-    if person.customer:
-        return str(request.get("customer")).strip() == person.customer
-    return not spellings(str(request.get("to") or "")).items().isdisjoint(person.addresses.items())

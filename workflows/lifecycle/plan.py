@@ -52,6 +52,8 @@ class Plan(BaseModel):
     resend: Resend | None = None
     has_fallback: bool = False
     fallback_after: float | None = None
+    fallback_digest: str | None = None
+    """Like `to_digest`, so that an erasure of the fallback's address finds this run."""
     confirm_states: list[State] = []
     files: list[FileMark] = []
     """One for each attachment that has a `uri`."""

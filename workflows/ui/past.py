@@ -21,7 +21,7 @@ def what_happened(record: Record, unheeded: list[Unheeded]) -> list[str]:
     refused = [(one.at, decision_line(one)) for one in record.decisions if not one.applied]
     refused = sorted([*refused, *((one.at, unheeded_line(one)) for one in unheeded)], key=_time)
     shown = [
-        (record.started_at, "started"),
+        (record.started_at, _start(record)),
         *((one.at, decision_line(one)) for one in record.decisions if one.applied),
         *facts[-_RECENT_FACTS:],
         *refused[-_RECENT_REFUSALS:],
@@ -49,6 +49,12 @@ def decision_line(decision: Decision) -> str:
 
 def unheeded_line(signal: Unheeded) -> str:
     return f"{literal(signal.name)} did nothing: {signal.answer}"
+
+
+def _start(record: Record) -> str:
+    if not (resend := record.resend):
+        return "started"
+    return f"**resend** by {literal(resend.by)}{aside(resend.reason)} of {literal(resend.of)}"
 
 
 def _time(line: _Line) -> datetime:

@@ -24,7 +24,7 @@ async def test_each_decision_says_whether_it_applied(world):
     assert record.attempts[1].permit.by == "ana"
     blind = await cli(world, "approve", id_of(lost))
     assert blind.code == 1
-    assert "--attempt 2" in blind.out
+    assert "already approved by ana" in blind.out
     assert (await cli(world, "approve", id_of(lost), "--attempt", 2, "--json")).json["applied"]
     await world.reaches(lost, "accepted")
 

@@ -216,3 +216,24 @@ async def test_erasing_a_customer_takes_resends_and_the_bounces_of_forgotten_run
     repeat = await world.client.send(resent)
     assert (repeat.state, repeat.duplicate_of.state) == ("duplicate", "accepted")
     assert world.received(resent) == 1
+
+
+async def test_erasing_an_address_stops_a_fallback_to_it_and_spares_the_first_address(world):
+    await world.start()
+    theirs, other = (
+        world.request(
+            require_approval=True,
+            fallback={"channel": "sms", "to": number, "content": {"text": "See your mail"}},
+        )
+        for number in ("+1 (202) 555-0123", "+12025550124")
+    )
+    await world.submit_all([theirs, other])
+    await world.has(2, "parked")
+    await suppress(world, opt_out(theirs["to"], "bounce"))
+
+    report = await erase(world, "--to", NUMBER, "--apply", "--yes")
+    assert (ids_in(report), report["database"]) == ([id_of(theirs)], {"records": 1})
+    assert await is_gone(world, theirs)
+    late_fallback = world.request("texts", key=theirs["key"], to=NUMBER)
+    assert (await world.client.send(late_fallback)).state == "duplicate"
+    assert (world.sandbox.calls, len(await in_force(world.database))) == ([], 1)

@@ -87,7 +87,8 @@ async def test_a_saved_plan_sends_just_what_was_previewed_and_only_once(
     with monkeypatch.context() as patch:
         patch.setattr(applying.PlanRun, "_what_changed", lambda *_: asyncio.sleep(0))
         raced = (await cli(world, "replay", "--plan", plan, *NOW)).json["result"]
-    assert (raced["applied"], raced["skipped"]["stale attempt: the latest is 2"]) == (0, 2)
+    assert raced["applied"] == 0
+    assert any(cause.startswith("already approved by bo") for cause in raced["skipped"])
     assert [len(world.calls(one)) for one in (plain, text, fails_again, overtaken)] == [2] * 4
     assert [len(world.calls(one)) for one in (dropped, code, doubtful, newcomer)] == [1] * 4
     assert world.calls(waiting) == []

@@ -1,7 +1,10 @@
 import pytest
 
+from activities.database.record_reader import RecordFilter
+from onceward import Channel
 from onceward.codec import new_key
 from tests.support.outbox import Application
+from workers.operations.erasure.runs import Person
 from workers.relay.erasure import ErasedRows, erase_rows
 
 
@@ -22,3 +25,10 @@ async def test_a_persons_waiting_and_set_aside_rows_go_and_all_others_stay(datab
         )
         assert (erased, app.count()) == (ErasedRows(found=16, unread=2), left)
     assert app.count("id <= 30 AND id = id / 2 * 2") == 0
+
+
+def test_a_row_belongs_to_an_address_if_it_or_its_fallback_goes_there():
+    person = Person("", RecordFilter(), addresses={Channel.SMS: "+12025550142"})
+    theirs, other = {"to": "+1 202 555 0142"}, {"to": "zoe@example.com"}
+    rows = [theirs, other | {"fallback": theirs}, other | {"fallback": other}, {"fallback": 1}]
+    assert list(map(person.is_named_in, rows)) == [True, True, False, False]

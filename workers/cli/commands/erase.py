@@ -16,7 +16,7 @@ from workers.cli.running import async_command, new_app
 from workers.operations.erasure.erasure import Erasure, ErasureReport
 from workers.operations.erasure.runs import Person
 from workers.operations.suppressions import open_suppression_list
-from workers.relay.erasure import ErasedRows, erase_rows, is_for
+from workers.relay.erasure import ErasedRows, erase_rows
 
 app = new_app()
 
@@ -54,7 +54,7 @@ async def erase(
         person = await Person.of(client, listed.database, customer, to)
         settings = partial(load_settings, require_settings(config), ["attachments", "database"])
         keys = load_settings(require_settings(config), ["encryption"]).encryption.revealed()
-        rows = [partial(erase_rows, url, keys, partial(is_for, person)) for url in outboxes or []]
+        rows = [partial(erase_rows, url, keys, person.is_named_in) for url in outboxes or []]
         erasure = Erasure(client, listed.store, listed.database, person, settings)
         if not (apply and yes):
             report = await erasure.preview()

@@ -39,6 +39,7 @@ def _print_details(details: NotificationDetails) -> None:
         "to": request.to if request else record.to,
         "sender": record.sender,
         "purpose": record.purpose and f"{record.purpose} ({record.priority})",
+        "summary": record.summary,
         "batch": record.batch,
         "customer": record.customer,
         "send at": record.send_at,

@@ -177,17 +177,20 @@ class RunFinder:
             listed.typed_search_attributes,
         )
         tags = attributes.get(visibility.TAGS) or ()
+        indexed = {tag.removeprefix("to:") for tag in tags if tag.startswith("to:")}
         request: dict[str, Any] = {}
         try:
             with suppress(ValueError, TypeError, IndexError, RecursionError):  # a bad request
                 request = dict(json.loads(self._client.codec.open(started.input.payloads[0]).data))
         except MissingKey, Undecryptable:
-            if not tags:
+            if not indexed:
                 self.unread.add(listed.run_id)
         spelt = spellings(str(request.get("to") or ""))
         own = {(one, to) for one, to in spelt.items() if one == request.get("channel")}
         addresses = frozenset(own or spelt.items())
-        hashes = {tag.removeprefix("to:") for tag in tags if tag.startswith("to:")}
+        # Until a worker has seen a run, its attributes may be copies of another's.
+        customer = request.get("customer") if request else attributes.get(visibility.CUSTOMER)
+        hashes = set() if addresses else indexed
         hashes.update(*(self._client.codec.keyed_hashes(to.encode()) for _, to in addresses))
         is_to_another = self._subject.addresses and self._hashes.isdisjoint(hashes)
         if is_to_another and self._subject.is_named_in(request):
@@ -200,8 +203,7 @@ class RunFinder:
             first_run_id=started.first_execution_run_id,
             status=listed.status,
             state=REFUSED if refused else attributes.get(visibility.STATE) or "pending",
-            customer=attributes.get(visibility.CUSTOMER)
-            or str(request.get("customer") or "").strip(),
+            customer="" if customer is None else str(customer).strip(),
             addresses=addresses,
             hashes=frozenset(hashes),
             fallback_id=_fallback_id(listed.id, request.get("fallback")),
