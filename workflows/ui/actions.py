@@ -57,6 +57,8 @@ def _verdict(run: RunState) -> tuple[str, str]:
         if _NOTHING_TO_DO.get(record.state) == _RESEND:
             return NO, f"{took_over} See how that ended before you use `onceward resend ID`."
         return NO, took_over
+    if record.state is State.CANCELLED and record.code == "superseded":
+        return NO, "A newer notification has replaced it."
     return NO, _NOTHING_TO_DO.get(record.state, "")
 
 
