@@ -9,7 +9,6 @@ import base64
 import json
 import os
 import statistics
-import time
 from collections.abc import Awaitable, Callable
 from email.message import EmailMessage
 from email.policy import SMTP
@@ -19,6 +18,7 @@ import aiohttp
 import aiosmtplib
 import psutil
 
+from benchmarks.alternating import Meter, in_turn
 from onceward.attachment import MAX_ATTACHMENT_BYTES
 from onceward.concurrency import for_each_concurrently
 from workers.gateway.intake.starter import AT_ONCE
@@ -141,28 +141,19 @@ async def _measure(title: str, file_bytes: int, count: int, rounds: int) -> None
 async def _compare(
     ways: dict[str, Way], count: int, rounds: int, processes: dict[str, psutil.Process]
 ) -> None:
-    rates: dict[str, list[float]] = {name: [] for name in ways}
-    cpu_ms = {name: dict.fromkeys(processes, 0.0) for name in ways}
+    meters = {name: Meter(processes) for name in ways}
     for place, way in enumerate(ways.values()):
-        await way([f"warm-up-{place}-{n}" for n in range(AT_ONCE if BARE in ways else 1)])
+        await way([f"warm-up-{place}-{n}" for n in range(min(count, BATCH) if BARE in ways else 1)])
     for number in range(rounds):
-        # The order turns, as the server slows down while it fills.
-        for place, name in enumerate(([*ways] * 2)[number % len(ways) :][: len(ways)]):
+        for place, name in enumerate(in_turn([*ways], number)):
             keys = [f"r{number}-w{place}-c{n}" for n in range(count)]
-            began, before = time.perf_counter(), _cpu_seconds(processes)
-            await ways[name](keys)
-            rates[name].append(count / (time.perf_counter() - began))
-            for part, seconds in _cpu_seconds(processes).items():
-                cpu_ms[name][part] += 1000 * (seconds - before[part]) / count / rounds
-    for name, each in rates.items():
-        rate, cpu = statistics.harmonic_mean(each), cpu_ms[name]
+            with meters[name].round(count):
+                await ways[name](keys)
+    for name, meter in meters.items():
+        rate, each = statistics.harmonic_mean(meter.rates), meter.rates
         print(f"  {name}: {rate:.1f} a second (rounds from {min(each):.1f} to {max(each):.1f})")
-        print("    ms of CPU each:", ", ".join(f"{part} {ms:.2f}" for part, ms in cpu.items()))
-        if BARE in ways and name != BARE:
-            by_cpu = sum(cpu_ms[BARE].values()) / sum(cpu.values())
-            by_clock = rate / statistics.harmonic_mean(rates[BARE])
+        print(f"    {meter.describe_cpu()}")
+        if (bare := meters.get(BARE, meter)) is not meter:
+            by_clock = rate / statistics.harmonic_mean(bare.rates)
+            by_cpu = bare.cpu_ms / meter.cpu_ms
             print(f"    {by_clock:.0%} of bare by the clock, {by_cpu:.0%} by the CPU of all three")
-
-
-def _cpu_seconds(processes: dict[str, psutil.Process]) -> dict[str, float]:
-    return {part: sum(process.cpu_times()[:2]) for part, process in processes.items()}

@@ -5,12 +5,14 @@ import random
 import statistics
 import time
 
+import psutil
 import sqlalchemy as sa
 
+from benchmarks.alternating import Meter, in_turn
 from benchmarks.outbox import shop
 from benchmarks.outbox.databases import relay_process, rows_left, shop_database
 from onceward.bulk import CONCURRENCY
-from onceward.concurrency import for_each_concurrently
+from onceward.concurrency import for_each_concurrently, map_concurrently
 from onceward.outbox.sqlalchemy import Outbox
 from workers.local.throwaway import throwaway_stack, throwaway_temporal
 
@@ -25,46 +27,71 @@ async def main(starts=2000, rounds=4, mails=50):
                 throwaway_temporal() as temporal,
                 throwaway_stack(temporal, {"mail": "sendgrid"}) as stack,
                 shop_database(database) as engine,
-                relay_process(stack, engine),
+                relay_process(stack, engine) as relay,
             ):
                 outbox = Outbox(sa.MetaData(), keys=stack.tables["encryption"]["keys"])
-                print(f"{database}: {await measure(stack, engine, outbox, *sizes)}", flush=True)
+                found = await measure(stack, engine, outbox, relay, *sizes)
+                print(f"{database}: {found}", flush=True)
 
 
-async def _rate(stack, engine, outbox, starts, rounds):
+async def _rate(stack, engine, outbox, relay, starts, rounds):
     """No worker runs, so that only starting is measured."""
+    temporal = stack.client.temporal
+    processes = {
+        "caller": psutil.Process(),
+        "relay": psutil.Process(relay.process.pid),
+        "Temporal": psutil.Process(stack.temporal.server.process.pid),
+    }
 
     async def start(_, mail):
-        await stack.client.temporal.start_workflow(
-            "Notification", mail, id=f"shop:email:{mail['key']}", task_queue="onceward-normal"
+        await temporal.start_workflow(
+            "Notification", mail, id=_id_of(mail), task_queue="onceward-normal"
         )
 
-    async def bare(mails):
-        began = time.perf_counter()
-        await for_each_concurrently(mails, start, CONCURRENCY)
-        return time.perf_counter() - began
+    async def bare(mails, meter):
+        with meter.round(len(mails)):
+            await for_each_concurrently(mails, start, CONCURRENCY)
 
-    async def relay(mails):
+    async def relayed(mails, meter):
         with engine.begin() as connection:
             for mail in mails:
                 outbox.add(connection, mail)
-        began = time.perf_counter()
-        while rows_left(engine):
-            await asyncio.sleep(0.05)
-        return time.perf_counter() - began
+        with meter.round(len(mails)):
+            while rows_left(engine):
+                await asyncio.sleep(0.05)
 
-    seconds = {bare: 0, relay: 0}
-    for way in seconds:  # to warm up
-        await way([shop.new_mail() for _ in range(100)])
+    meters = {relayed: Meter(processes), bare: Meter(processes)}
+    seconds = dict.fromkeys(meters, 0)
+    for way in meters:  # to warm up
+        await way([shop.new_mail() for _ in range(100)], Meter(processes))
     for number in range(rounds):
-        # The order turns, as the server slows down while it fills.
-        for way in (bare, relay) if number % 2 else (relay, bare):
-            seconds[way] += await way([shop.new_mail() for _ in range(starts)])
-    ours, theirs = (starts * rounds / seconds[way] for way in (relay, bare))
-    return f"the relay starts {ours:.0f} a second, {ours / theirs:.0%} of a bare {theirs:.0f}"
+        for way in in_turn([*meters], number):
+            await way(mails := [shop.new_mail() for _ in range(starts)], meters[way])
+            seconds[way] += await _first_to_last_start(temporal, mails)
+    ours, theirs = (starts * rounds / seconds[way] for way in (relayed, bare))
+    whole, whole_bare = (statistics.harmonic_mean(meters[way].rates) for way in (relayed, bare))
+    return (
+        f"the relay starts {ours:.0f} a second, {ours / theirs:.0%} of a bare {theirs:.0f}\n"
+        f"  from the commit until the table is empty: {whole / whole_bare:.0%}\n"
+        f"  the relay, {meters[relayed].describe_cpu()}\n"
+        f"  bare, {meters[bare].describe_cpu()}"
+    )
 
 
-async def _delay(stack, engine, outbox, mails):
+async def _first_to_last_start(temporal, mails):
+    """By Temporal's clock. The waits for a poll at both ends are a delay, and no part of a rate."""
+    runs = await map_concurrently(
+        mails, lambda mail: temporal.get_workflow_handle(_id_of(mail)).describe()
+    )
+    times = [run.start_time for run in runs]
+    return (max(times) - min(times)).total_seconds()
+
+
+def _id_of(mail):
+    return f"shop:email:{mail['key']}"
+
+
+async def _delay(stack, engine, outbox, _, mails):
     delays, chance = [], random.Random(1)
     async with stack.process("worker"):
         for _ in range(mails):
