@@ -23,6 +23,7 @@ from onceward.errors import InvalidRequest, KeyConflict
 from onceward.request import Priority, Request
 from workers.gateway.intake.bulk_pace import BulkPace
 from workers.gateway.intake.errors import TooLarge
+from workers.gateway.intake.grouping import Grouping
 
 AT_ONCE = 32
 """Of the notifications in one batch or mail."""
@@ -43,6 +44,7 @@ class Starter:
         self._context = context
         self._client = Client(context.temporal, keys={})
         self._pace = BulkPace(context)
+        self._grouping = Grouping()
 
     @property
     def client(self) -> Client:
@@ -53,6 +55,8 @@ class Starter:
     async def check(self, source: str, draft: Any) -> Checked:
         """Raises `InvalidRequest`, `KeyConflict`, or `Unavailable` if a file cannot be kept."""
         request = await self._read(source, draft)
+        if request.priority is not Priority.CRITICAL:
+            await self._grouping.join()
         config = self._context.config
         prepared = check_whole(request, config)
         check_horizon(request, datetime.now(UTC))
@@ -76,7 +80,8 @@ class Starter:
         is_bulk = priority is Priority.BULK or (priority is Priority.NORMAL and among > _FEW)
         if is_bulk:
             await self._pace.turn(called_at)
-        started = await self.client.submit(checked.request, timeout=START_SECONDS)
+        with self._grouping.starting():
+            started = await self.client.submit(checked.request, timeout=START_SECONDS)
         if is_bulk:
             self._pace.note_stored(started.workflow_id)
         return started

@@ -1,6 +1,7 @@
 """One SMTP connection. Nothing is taken without a source's login, so it is no open relay."""
 
 import asyncio
+import re
 import socket
 import ssl
 import sys
@@ -24,6 +25,7 @@ MAX_LOGIN_TRIES = 6
 IDLE_SECONDS = 300
 _MAIL_SECONDS = 600
 _NO_LOGIN = "530 5.7.0 Log in with a source's name and its api_key"
+_PLAIN_PATH = re.compile(r"<([\w+-]+(?:\.[\w+-]+)*@[\w-]+(?:\.[\w-]+)*)>(?: (\w.*))?", re.ASCII)
 log = structlog.get_logger()
 
 
@@ -143,6 +145,12 @@ class Connection(SMTP):
             reply = refusal(error)
         log.info("refused a mail", source=source, status=int(reply[:3]))
         return reply
+
+    def _getaddr(self, arg: str) -> tuple[str | None, str | None]:
+        """An address and the options after it. aiosmtpd's way is slow, so it gets only odd ones."""
+        if plain := _PLAIN_PATH.fullmatch(arg):
+            return plain[1], plain[2] or ""
+        return super()._getaddr(arg)
 
     def _log_in(self, *arguments: Any) -> AuthResult:
         login = arguments[-1]

@@ -44,7 +44,7 @@ class _CountedPart(EmailMessage):
 
 def parse(data: bytearray) -> EmailMessage:
     """It empties `data` as it goes, so that a large mail is not in memory twice."""
-    if max(data.count(b"\n"), data.count(b"\r")) > MAX_LINES:
+    if len(data) > MAX_LINES and max(data.count(b"\n"), data.count(b"\r")) > MAX_LINES:
         raise TooLarge("mail", f"has more than {MAX_LINES:,} lines")
     policy = default.clone(header_factory=ParsedHeaders())
     parser = BytesFeedParser(partial(_CountedPart, _Counts()), policy=policy)

@@ -8,6 +8,7 @@ from activities.database.used_keys import UsedKey, UsedKeys
 from onceward import pacing
 from tests.support.ways_in import draft, is_in_temporal, new_mail, prepare_ways_in, send_mail
 from workers.gateway.intake import bulk_pace
+from workers.gateway.intake.grouping import Grouping
 from workers.gateway.server import run_gateway
 
 
@@ -25,6 +26,7 @@ async def test_at_temporals_limit_bulk_work_waits_and_other_sends_do_not(world, 
             assert (await send_mail(world, new_mail(team[0]), *team))[0] == 451
             assert (await send_mail(world, new_mail(team[0]), *team[:2]))[0] == 250
             codes = {"notifications": [draft(world, priority="critical") for _ in range(10)]}
+            at_the_limit.setattr(Grouping, "join", None)  # nor do codes wait for a group
             assert (await world.shop.post("/notifications/batch", json=codes)).status_code == 200
         monkeypatch.setattr(bulk_pace, "_IDLE_SECONDS", 0)
         again = (await world.shop.post("/notifications/batch", json=batch)).json()
