@@ -143,6 +143,9 @@ async def compare(entry, count, rounds):
 
 
 async def main(count=250, rounds=12, *only):
-    rows = [(name, *await compare(ENTRIES[name], count, rounds)) for name in only or ENTRIES]
+    rows = []
+    for name in only or ENTRIES:
+        rows.append((name, *await compare(ENTRIES[name], count, rounds)))
+        print(*rows[-1], sep=" | ", flush=True)  # a whole run is long
     headings = ["Ratio", "Range", "A second", "Delay ms", "Server CPU ms", "Other CPU ms"]
     print_table(["Sender (textbook)", *headings], rows)

@@ -84,7 +84,8 @@ class Pacer:
 
     def _resume(self) -> None:
         # The pause counts too: the workers spent it on what had been started before it.
-        average_gap = (time.monotonic() - self._resumed_at) / self._turns_since_resuming
+        turns = max(self._turns_since_resuming, 1)  # the only turn may have been cancelled
+        average_gap = (time.monotonic() - self._resumed_at) / turns
         self._gap_at_resuming = min(2 * average_gap, _LONGEST_GAP_SECONDS)
         self._has_room, self._resumed_at, self._turns_since_resuming = True, time.monotonic(), 0
 
