@@ -34,6 +34,11 @@ class Finding:
     status: Status
     detail: str = ""
 
+    @property
+    def stops_every_send(self) -> bool:
+        """The subject of a finding about one provider starts with its name and a colon."""
+        return self.status == "failed" and ":" not in self.subject
+
 
 async def run_preflight(path: Path | None) -> list[Finding]:
     config = None

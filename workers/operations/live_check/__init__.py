@@ -1,0 +1,1 @@
+"""`onceward setup --check --send-to`: one real message, followed to its event and its lookup."""
