@@ -15,6 +15,7 @@ from workers.cli.saved_help import saved_help
 COMMANDS = {
     "demo": "Play a short story on a throwaway stack.",
     "dev": "Run Temporal, Redis, the sandbox and workers on loopback.",
+    "init": "Write a first settings file and its secrets.",
     "worker": "Run a worker.",
     "gateway": "Run the HTTP server that takes providers' webhooks.",
     "relay": "Start the notifications in an application's outbox.",
