@@ -8,11 +8,13 @@ RUN python -m venv /opt/onceward \
 
 FROM base
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin onceward \
-    && install -d -o onceward -g onceward -m 700 /var/lib/onceward
+    && install -d -o onceward -g onceward -m 700 /var/lib/onceward /files
 COPY --from=build /opt/onceward /opt/onceward
 ENV PATH=/opt/onceward/bin:$PATH \
     PYTHONUNBUFFERED=1 \
     ONCEWARD_CONFIG=/etc/onceward/onceward.toml
+# Where commands such as `export` read and write files.
+WORKDIR /files
 USER 10001:10001
 ENTRYPOINT ["onceward"]
 CMD ["worker"]

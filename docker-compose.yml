@@ -27,6 +27,7 @@ x-onceward: &onceward
       read_only: true
       bind: {create_host_path: false}
     - uploads:/var/lib/onceward
+    - files:/files # the working folder, as the root is read-only
 
 x-checked: &checked
   interval: 10s
@@ -117,6 +118,8 @@ services:
     environment:
       TEMPORAL_ADDRESS: temporal:7233
       TEMPORAL_DEFAULT_NAMESPACE: *namespace
+      # It is served over plain HTTP, where Safari drops a Secure cookie and signals then fail.
+      TEMPORAL_CSRF_COOKIE_INSECURE: "true"
     ports: ["127.0.0.1:8233:8080"]
     healthcheck:
       <<: *checked
@@ -190,7 +193,6 @@ services:
 
   prometheus:
     <<: *long-running
-    profiles: [prometheus]
     image: prom/prometheus:v3.5.0
     ports: ["127.0.0.1:9090:9090"]
     volumes:
@@ -201,6 +203,7 @@ services:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
 
 volumes:
+  files:
   uploads:
   postgres:
   redis:

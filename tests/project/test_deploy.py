@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import sys
+import tomllib
 from pathlib import Path
 
 import aiohttp
@@ -13,6 +14,7 @@ import pytest
 from activities.providers.contract import ProviderSettings
 from activities.settings.file import load_settings
 from activities.settings.loaded import LoadedSettings
+from activities.unsubscribe.links import public_url_problem
 from onceward import Channel, Client
 from onceward.codec import new_key
 from tests.support.postgresql import postgresql_server
@@ -55,6 +57,11 @@ async def test_compose_is_pinned_checked_and_on_loopback(services):
     longest_timeout = min(limit.le for limit in limits if hasattr(limit, "le"))
     assert minutes * 60 > longest_timeout + DISPATCH_MARGIN_SECONDS
     assert re.search(r"^USER [1-9]", (ROOT / "Dockerfile").read_text(), re.M)
+    assert services["temporal-ui"]["environment"]["TEMPORAL_CSRF_COOKIE_INSECURE"] == "true"
+    assert [name for name, service in services.items() if "profiles" in service] == ["sandbox"]
+    working_folder = re.findall(r"^WORKDIR (.+)", (ROOT / "Dockerfile").read_text(), re.M)[-1]
+    mounts = {one["target"]: one["type"] for one in services["worker"]["volumes"]}
+    assert mounts[working_folder] == "volume"
     assert "REDIS_PASSWORD" in (await compose_config(ENV | {"REDIS_PASSWORD": ""})).err
 
 
@@ -81,6 +88,8 @@ async def test_the_services_commands_deliver_a_message(services, world, tmp_path
     namespace = f"{world.temporal.namespace}-bank"
 
     def local(text):
+        # The sandbox posts receipts to another address than `public_url`, as in Compose.
+        text = text.replace("//gateway:", "//localhost:")
         text = re.sub(r"0\.0\.0\.0|\b(temporal|postgres|redis|sandbox|gateway)(?=:\d)", HOST, text)
         return re.sub(rf"\b({'|'.join(ports)})\b", lambda port: str(ports[port[0]]), text)
 
@@ -104,7 +113,9 @@ async def test_the_services_commands_deliver_a_message(services, world, tmp_path
         return "Ready to accept" in (tmp_path / "redis.log").read_text()
 
     settings = tmp_path / "onceward.toml"
-    settings.write_text(local((ROOT / "deploy/settings/sandbox/onceward.toml").read_text()))
+    shipped = (ROOT / "deploy/settings/sandbox/onceward.toml").read_text()
+    assert public_url_problem(tomllib.loads(shipped)["gateway"]["public_url"]) is None
+    settings.write_text(local(shipped) + '[purposes.code]\ntopic = "codes"\n')
     redis = [await program("redis-server"), *command("redis")[1:]]
     redis += ["--bind", HOST, "--port", ports["6379"], "--dir", tmp_path]
     await world.exits.enter_async_context(Server(redis, tmp_path / "redis.log", redis_is_ready))
