@@ -45,8 +45,9 @@ async def test_the_demo_runs_once_installed(tmp_path, package):
     python = await installed(tmp_path, await package(tmp_path))
     demo = (await run(python.with_name("onceward"), "demo", "--json", cwd=tmp_path)).json
     states = [scene["record"]["state"] for scene in demo["scenes"]]
-    assert states == ["accepted"] * 3 + ["rejected", "expired"] + ["accepted"] * 3 + ["undelivered"]
-    assert [scene["received"] for scene in demo["scenes"]] == [1, 1, 1, 0, 0, 1, 1, 1, 1]
+    assert states[:8] == ["accepted"] * 3 + ["rejected", "expired"] + ["accepted"] * 3
+    assert states[8:] == ["rejected", "accepted", "undelivered"]
+    assert [scene["received"] for scene in demo["scenes"]] == [1, 1, 1, 0, 0, 1, 1, 1, 0, 1, 1]
     render = "from workers.gateway.unsubscribe.page import page; print(page('bad_link', 404).body)"
     assert "color-scheme" in (await succeed(python, "-c", render, cwd=tmp_path)).out
 

@@ -60,9 +60,9 @@ class _Story:
             await self._client.send(statement(to.partition("@")[0], to))
         return await self.plain(to)
 
-    def with_fault(self, fault: Fault) -> Callable[[str], Awaitable[str]]:
+    def with_fault(self, fault: Fault, times: int | None = 1) -> Callable[[str], Awaitable[str]]:
         def start(to: str) -> Awaitable[str]:
-            self._sandbox.act_out(fault, to=to, times=1)
+            self._sandbox.act_out(fault, to=to, times=times)
             return self.plain(to)
 
         return start
@@ -135,7 +135,13 @@ async def play_story() -> tuple[list[Scene], Judgement]:
                 ),
                 story.scene("Not taken, and no answer", gus, lost_id),
             )
+            # No adapter knows this refusal, so at first it could be the whole account's.
+            bad_id = await story.with_fault(Fault.UNLISTED, times=None)(ivy := "ivy@typo.example")
+            bad_address = await asyncio.gather(
+                story.scene("A bad address, refused every time", ivy, bad_id),
+                play("The next in line is not stopped", "jo", partial(story.once_called, bad_id)),
+            )
             stack.sandbox.gateway_url = stack.tables["gateway"]["public_url"]
             bounce = await play("The mailbox is gone", "hal", story.with_fault(Fault.BOUNCE))
-        played = [*scenes, bounce]
+        played = [*scenes, *bad_address, bounce]
         return played, judge(stack.sandbox, [(scene.to, scene.record) for scene in played])
