@@ -137,7 +137,8 @@ async def test_the_services_commands_deliver_a_message(services, world, tmp_path
     request = {"source": "login", "key": "1", "purpose": "code", "channel": "sms"}
     request |= {"to": "+12025550142", "content": {"text": "Your code is 482913"}}
     record, checked = await asyncio.gather(
-        client.send(request), onceward("setup", "--check", "--json", env=env("worker"))
+        client.send(request),
+        onceward("setup", "--check", "--json", "--send-to=+12025550143", env=env("worker")),
     )
 
     async def delivered():
@@ -145,5 +146,6 @@ async def test_the_services_commands_deliver_a_message(services, world, tmp_path
 
     await eventually(delivered)
     async with aiohttp.request("GET", local("http://sandbox:8490/messages")) as response:
-        assert (await response.json())["calls"] == 1
+        assert (await response.json())["calls"] == 2
     assert not re.search("warning|failed", json.dumps(checked.json))
+    assert checked.json["message"]["event"]["status"] == "worked"

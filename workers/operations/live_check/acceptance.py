@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from activities.settings.check_message import addressing
 from activities.settings.staging import redirection_in
 from onceward import Channel, Client, InvalidRequest, NoAnswer, Record, Request, Unavailable
-from onceward.record import UNDER_WAY, Outcome
+from onceward.record import UNDER_WAY, Outcome, State
 from onceward.request import Priority
 from workers.operations.live_check.result import Step
 from workers.operations.live_check.target import Target
@@ -82,8 +82,10 @@ async def _abandon(client: Client, workflow_id: str, seen: Record | None) -> Rec
 
 
 def _judge(record: Record) -> Step:
+    if not record.attempts and record.state is State.PENDING:
+        return Step.failed("no call ended in time. A call that has begun may still deliver it")
     if not record.attempts:
-        return Step.failed(f"no call was seen while it was {record.state}: {record.reason}")
+        return Step.failed(f"no call was made, as it was {record.state}: {record.reason}")
     attempt = record.attempts[0]
     redirected = redirection_in(attempt.left_out)
     note = f" ({redirected.reason})" if redirected else ""

@@ -17,7 +17,7 @@ from workers.operations.live_check.target import Target
 from workers.operations.queues import read_queues
 
 _LOOKS_FOR_A_WORKER = 6
-_UNTRIED = Step.failed("not tried, as the message was not accepted")
+_UNTRIED = Step.failed("not tried, as acceptance failed")
 
 
 async def run_live_check(context: Context, target: Target, wait: float) -> LiveCheck:
