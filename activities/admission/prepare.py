@@ -12,6 +12,7 @@ from activities.database.data_key import DataKey
 from activities.providers.contract import Message, SettingsWithTemplates
 from activities.recipients.addresses import mailbox
 from activities.recipients.zones import time_zone
+from activities.settings.check_message import is_check_message, sender_and_provider
 from activities.settings.loaded import LoadedSettings
 from activities.unsubscribe.links import Link, link_for, with_headers, with_variable
 from onceward.content import Content, EmailContent, ProviderTemplate, TemplateContent
@@ -55,6 +56,9 @@ def prepare(request: Request, config: LoadedSettings, data_key: DataKey | None =
 
     Without the data key, an unsubscribe link is blank: good for checks and previews.
     """
+    if is_check_message(request):
+        sender, provider = sender_and_provider(request, config.settings)
+        return _prepare_for([provider], request, config, sender, data_key)
     sender = choose_sender(request, config)
     providers = config.settings.senders[sender].providers
     return _prepare_for(providers, request, config, sender, data_key)
@@ -67,6 +71,8 @@ def prepare_admitted(
 
     Raises `InvalidRequest` if there is none.
     """
+    if is_check_message(request):
+        return prepare(request, config, data_key)
     senders = config.settings.senders
     if sender not in senders or senders[sender].channel is not request.channel:
         sender = choose_sender(request, config)

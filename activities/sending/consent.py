@@ -20,6 +20,7 @@ from activities.recipients.suppression_changes import SuppressionChanges
 from activities.sending.loading import Sendable
 from activities.sending.options import ProviderOption
 from activities.sending.staging import Staged
+from activities.settings.check_message import is_check_message
 from activities.settings.model import PurposeSettings
 from activities.settings.staging import redirection_in
 from onceward.content import EmailContent
@@ -62,6 +63,8 @@ class ConsentReader:
             return Consent(refusal=Suppressed(code="staging", why=staged.refusal))
         sendable = staged.sendable
         request, spec, content = sendable.request, sendable.spec, sendable.request.content
+        if spec.attempt > 1 and is_check_message(request):
+            return Consent(refusal=Suppressed(code="check", why="a set-up check gets one call"))
         lists = {"cc": content.cc, "bcc": content.bcc} if isinstance(content, EmailContent) else {}
         copies = {(name, i): one for name, listed in lists.items() for i, one in enumerate(listed)}
         entries = await self._entries(sendable, [request.to, staged.to, *copies.values()])

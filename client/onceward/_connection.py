@@ -10,7 +10,7 @@ from temporalio.client import Client
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime, TelemetryConfig
-from temporalio.service import RPCError, RPCStatusCode, ServiceClient
+from temporalio.service import GrpcCompression, RPCError, RPCStatusCode, ServiceClient
 
 from onceward.errors import BadSetup, Unavailable
 
@@ -32,7 +32,12 @@ def temporal_options(**given: Any) -> dict[str, Any]:
         configured = ClientConfig.load_client_connect_config()
     except (RuntimeError, ValueError, OSError) as error:
         raise BadSetup(f"Temporal's environment config cannot be read: {error}") from None
-    defaults = {"target_host": "127.0.0.1:7233", "data_converter": pydantic_data_converter}
+    defaults = {
+        "target_host": "127.0.0.1:7233",
+        "data_converter": pydantic_data_converter,
+        # gzip costs both ends CPU on every call, and cannot shrink an encrypted request.
+        "grpc_compression": GrpcCompression.NONE,
+    }
     return {**defaults, **configured, **given}
 
 

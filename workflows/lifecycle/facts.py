@@ -206,7 +206,7 @@ class TooLate(BaseModel):
 
 class Suppressed(BaseModel):
     fact: Literal["suppressed"] = "suppressed"
-    code: Literal["suppressed", "staging"] = "suppressed"
+    code: Literal["suppressed", "staging", "check"] = "suppressed"
     why: str
     unwanted: bool = False
     """The person does not want the message itself, so it must not follow on another channel."""
