@@ -1,6 +1,7 @@
 """The connection to Temporal. It is made when first needed, and made again in a forked child."""
 
 import os
+import re
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -53,8 +54,10 @@ async def connect_temporal(**given: Any) -> Client:
 
 
 def unreachable(address: str, cause: object) -> Unavailable:
+    # The SDK's text is a dump of nested errors, whose last quoted part is the cause in words.
+    words = [str(cause)[-160:], *re.findall(r'"([^"]+)"', str(cause))][-1]
     return Unavailable(
-        f"cannot reach Temporal at {address} ({str(cause)[-160:]}). Set TEMPORAL_ADDRESS, or start"
+        f"cannot reach Temporal at {address} ({words[:160]}). Set TEMPORAL_ADDRESS, or start"
         " a local stack with `onceward dev`"
     )
 
