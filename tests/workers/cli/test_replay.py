@@ -167,7 +167,7 @@ async def test_abandon_and_mark_sent_take_filters_and_plans_too(world, monkeypat
         ("abandon", "--plan", foreign): "namespace 'prod-",
         ("abandon", "--plan", tmp_path / "none"): "No such file",
         ("replay", "--plan", plan): "is a plan for `onceward abandon`",
-        ("replay", "--state", "unknown"): "parked, review",
+        ("replay", "--state", "unknown"): "parked, rejected, review",
     }.items():
         refused = await cli(world, *arguments, *NOW)
         assert refused.code != 0

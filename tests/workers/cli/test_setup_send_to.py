@@ -58,7 +58,9 @@ async def test_a_failed_call_is_named_and_never_repeated(world):
     assert (record.code, len(world.sandbox.calls_to(left.to))) == ("check", 1)
 
 
-async def test_the_command_chooses_respects_staging_and_names_each_cause(world):
+async def test_the_command_chooses_respects_staging_and_names_each_cause(world, monkeypatch):
+    # It would tie this process's log to a stream that the command's runner then closes.
+    monkeypatch.setattr("workers.cli.commands.setup.start_logging", lambda _: None)
     await world.prepare({"mail": "sendgrid", "backup": "resend", "texts": "twilio"})
     del world.tables["senders"]["bank-backup"], world.tables["providers"]["backup"]["webhook_key"]
     world.tables["senders"]["bank-mail"] |= {"providers": ["mail", "backup"], "sources": ["shop"]}

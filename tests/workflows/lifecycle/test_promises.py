@@ -191,7 +191,8 @@ class Promises(RuleBasedStateMachine):
             self.story.hear(event(news, attempt=attempt))
         else:
             self.must_never_send |= news == "supersede"
-            own = facts.Superseded(by="k2") if news == "supersede" else facts.Woken()
+            newer = facts.Superseded(fact="superseded", by="k2")  # as it is read from a signal
+            own = newer if news == "supersede" else facts.Woken()
             self.story.life.on_signal(own, self.story.now)
         if isinstance(self.step, steps.Dispatch) and (withdraw := self.story.life.withdrawal()):
             assert self.must_never_send, "a message that is still wanted is withdrawn"
