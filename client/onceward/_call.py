@@ -14,7 +14,7 @@ from temporalio.exceptions import TemporalError
 from temporalio.service import RPCError, RPCStatusCode
 
 from onceward._connection import AWAY, Connection
-from onceward.errors import NoAnswer, NotFound, Unavailable
+from onceward.errors import BadSetup, NoAnswer, NotFound, Unavailable
 from onceward.rpc import is_not_found
 
 Handle = WorkflowHandle[Any, Any]
@@ -32,6 +32,8 @@ class Call:
         patience: float = math.inf,
     ) -> None:
         """`timeout` ends the call wherever it is. After `patience` seconds no new try begins."""
+        if timeout is not None and math.isnan(timeout):  # it would stop the whole event loop
+            raise BadSetup("timeout must be a number of seconds, or None")
         self.connection, self.workflow_id, self.timeout = connection, workflow_id, timeout
         self.awaits_worker = False
         """Temporal has the notification, and only a worker can give the answer."""

@@ -11,7 +11,7 @@ from onceward.errors import BadSetup
 VARIABLE = "ONCEWARD_KEYS"
 NO_KEYS = (
     f"there is no key to encrypt the request with. Set {VARIABLE} to the workers' keys"
-    " (id=base64,...) or pass `keys=`. `onceward dev` shares its own key while it runs."
+    " (id=base64,...) or pass `keys=`. `onceward dev` shares only a key that it made itself."
     f" To store requests plain, set {VARIABLE}=none or pass `keys={{}}`"
 )
 _LOOPBACK = ("127.0.0.1", "localhost")

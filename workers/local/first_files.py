@@ -146,7 +146,7 @@ async def _smtp_tables(server: SmtpServer, *, for_compose: bool) -> str:
 
 def _host_and_port(address: str) -> tuple[str, int | None]:
     found = re.fullmatch(r"(?:([\w.-]+)|\[([\da-fA-F:.]+)\])(?::([1-9]\d{0,4}))?", address.strip())
-    if not found:
+    if not found or (found[1] or "").isdigit():  # a port alone would pass for a host
         raise OncewardError("--smtp: must be a host, or a host and a port: smtp.bank.example:587")
     return found[1] or found[2], int(found[3]) if found[3] else None
 

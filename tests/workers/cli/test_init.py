@@ -55,6 +55,7 @@ async def test_it_writes_nothing_if_one_file_exists(tmp_path, name):
     ("options", "said"),
     [
         (["--smtp=smtp://host", "--from=a@bank.example"], "--smtp"),
+        (["--smtp=1025", "--from=a@bank.example"], "--smtp"),
         (["--smtp=host:70000", "--from=a@bank.example"], "port"),
         (["--smtp=host", "--from=nobody"], "from"),
         (["--smtp=host"], "together"),

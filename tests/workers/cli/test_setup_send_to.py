@@ -53,7 +53,8 @@ async def test_a_failed_call_is_named_and_never_repeated(world):
 
     # The workers keep to one call by themselves, should the command be killed.
     world.sandbox.act_out("unavailable", to="left@example.com", times=1)
-    left = new_request(Target("bank-refuse", "refuse", Channel.EMAIL, "left@example.com"), 60)
+    target = Target("bank-refuse", "refuse", Channel.EMAIL, "left@example.com")
+    left = new_request(target, world.context.config.settings, 60)
     record = await world.reaches(await world.submit(left), "unresolved", "accepted")
     assert (record.code, len(world.sandbox.calls_to(left.to))) == ("check", 1)
 
@@ -86,6 +87,13 @@ async def test_the_command_chooses_respects_staging_and_names_each_cause(world, 
     assert [(one.provider, one.to) for one in world.sandbox.calls] == [
         ("backup", "qa@bank.example")
     ]
+
+    # The workers still have the earlier key, which would work.
+    monkeypatch.setattr("workers.operations.live_check.run._PAUSES", (0, 0))
+    world.tables["providers"]["backup"]["api_key"] = "re_edited_a_moment_ago"
+    message = await command("zoe@example.com", "--provider=backup")
+    assert "the workers have other settings" in message["acceptance"]["detail"]
+    assert len(world.sandbox.calls) == 1
 
     world.sandbox.act_out("lookup-forbidden")
     record = await world.client.send(world.request(source="shop"))

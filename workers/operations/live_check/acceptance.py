@@ -5,7 +5,8 @@ import secrets
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from activities.settings.check_message import addressing
+from activities.settings.check_message import OTHER_SETTINGS, addressing
+from activities.settings.model import Settings
 from activities.settings.staging import redirection_in
 from onceward import Channel, Client, InvalidRequest, NoAnswer, Record, Request, Unavailable
 from onceward.record import UNDER_WAY, Outcome, State
@@ -20,10 +21,14 @@ START_A_WORKER = "Start `onceward worker` or `onceward dev` with these settings"
 # Some providers are told the deadline, and drop what they cannot deliver by then.
 _TIME_TO_DELIVER = timedelta(minutes=5)
 _POLL_SECONDS = 0.3
+SETTINGS_DIFFER = Step.failed(
+    "nothing was sent: the workers have other settings for this sender, its provider or [staging]."
+    " Look in their log for a refused edit, and restart them after a change to the environment"
+)
 _TITLE = "Onceward check"
 
 
-def new_request(target: Target, wait: float) -> Request:
+def new_request(target: Target, settings: Settings, wait: float) -> Request:
     key = secrets.token_hex(4)
     text = f"{_TITLE} {key}. This test message needs no reply."
     content = {
@@ -39,7 +44,7 @@ def new_request(target: Target, wait: float) -> Request:
         "priority": PRIORITY,
         "expires_at": datetime.now(UTC) + timedelta(seconds=wait) + _TIME_TO_DELIVER,
     }
-    return Request.read(fields | addressing(target.sender, target.provider))
+    return Request.read(fields | addressing(target.sender, target.provider, settings))
 
 
 async def send_once(client: Client, request: Request, until: float) -> tuple[Step, Record | None]:
@@ -58,6 +63,8 @@ async def send_once(client: Client, request: Request, until: float) -> tuple[Ste
             if not (record and _is_accepted(record)):
                 record = await _abandon(client, workflow_id, record)
     except InvalidRequest as error:
+        if error.problem == OTHER_SETTINGS:
+            return SETTINGS_DIFFER, None
         return Step.failed(f"the worker refused it, so nothing was sent: {error}"), None
     if record is None:
         return Step.failed(f"no worker answered in time. {START_A_WORKER}"), None

@@ -6,6 +6,7 @@ from activities.context import Context
 from onceward import Client
 from workers.operations.live_check.acceptance import (
     PRIORITY,
+    SETTINGS_DIFFER,
     START_A_WORKER,
     new_request,
     send_once,
@@ -17,6 +18,8 @@ from workers.operations.live_check.target import Target
 from workers.operations.queues import read_queues
 
 _LOOKS_FOR_A_WORKER = 6
+_PAUSES = (0, 3, 6)
+"""Seconds before each submission. Workers refuse it until they have taken up a recent edit."""
 _UNTRIED = Step.failed("not tried, as acceptance failed")
 
 
@@ -35,9 +38,16 @@ async def run_live_check(context: Context, target: Target, wait: float) -> LiveC
         return check
 
     client = Client(context.temporal, keys=context.config.settings.encryption.revealed())
-    request = new_request(target, wait)
-    check.workflow_id = request.workflow_id
-    check.acceptance, record = await send_once(client, request, until)
+    record = None
+    for pause in _PAUSES:
+        if pause and asyncio.get_running_loop().time() + pause >= until:
+            break
+        await asyncio.sleep(pause)
+        request = new_request(target, context.config.settings, wait)
+        check.workflow_id = request.workflow_id
+        check.acceptance, record = await send_once(client, request, until)
+        if check.acceptance is not SETTINGS_DIFFER:
+            break
     if record:
         async with asyncio.TaskGroup() as group:
             if can.events:
@@ -51,7 +61,6 @@ async def run_live_check(context: Context, target: Target, wait: float) -> LiveC
 
 async def _obstacle(context: Context, target: Target) -> str | None:
     config = context.config
-    # Workers apply [staging] too, but take some seconds to see an edit.
     if not (config.may_reach(target.channel, target.to) or target.provider in config.redirects):
         return "the address is not in staging.allow, and this provider has no staging.redirect"
     for _ in range(_LOOKS_FOR_A_WORKER):  # a worker that has just started may not be listed yet
