@@ -7,6 +7,7 @@ from contextlib import suppress
 from temporalio.service import RPCError
 
 from activities import metrics
+from activities.admission.fallback_request import fallback_of
 from activities.admission.fingerprint import Fingerprint
 from activities.admission.first_task import is_due_at_once
 from activities.admission.planning import deadline_of
@@ -57,6 +58,8 @@ class KeyUse:
                 remembered = None
             elif plan.resend and not _is_own(remembered, task):  # it is an ordinary request
                 plan.resend, plan.deadline = None, deadline_of(request, config, task.started_at)
+            if plan.resend and await self._has_fallen_back(request):
+                plan.has_fallback, plan.fallback_after = False, None
         except DatabaseUnavailable:  # a login code cannot wait, and Redis knows the recent keys
             remembered, may_take = None, request.priority is Priority.CRITICAL and not plan.resend
         try:
@@ -109,6 +112,13 @@ class KeyUse:
         if remembered and fingerprint.conflicts_with(remembered.fingerprint):
             return False
         return await self._context.database.part(Resends).pass_key(plan.resend.of, _key(task, plan))
+
+    async def _has_fallen_back(self, request: Request) -> bool:
+        """Its fallback's key is then used, so a resend that gave way to it would send nothing."""
+        if not request.fallback:
+            return False
+        keys = self._context.database.part(UsedKeys)
+        return bool(await keys.find(fallback_of(request).workflow_id, TIMEOUT_SECONDS))
 
     async def _abandonment(self, task: steps.Admit) -> Decision | None:
         """A reset drops Temporal's Cancel from the history, but not from the record."""

@@ -10,7 +10,7 @@ from activities.database.connection import Database
 from activities.database.engine import insert_into
 from activities.database.erased import erased_among
 from activities.database.late_events import weigh_late_events
-from activities.database.record_changes import locked_rows, rewrite, state_of
+from activities.database.record_changes import RESENT, locked_rows, rewrite, state_of
 from activities.database.record_table import records, row_of
 from activities.database.used_keys import UsedKey, keep_keys
 from onceward.record import Record
@@ -77,7 +77,9 @@ class RecordWriter:
             self._upsert = insert.on_conflict_do_update(
                 index_elements=[records.c.reference],
                 set_={one.name: one for one in insert.excluded if one.name != "reference"},
-                where=insert.excluded.revision > records.c.revision,
+                # A run that was resent can write again after a reset. Only a send is news then.
+                where=(insert.excluded.revision > records.c.revision)
+                & ((records.c.state != RESENT) | insert.excluded.maybe_sent),
             )
         return self._upsert
 

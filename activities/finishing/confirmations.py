@@ -5,6 +5,7 @@ from contextlib import suppress
 import structlog
 
 from activities.context import Context
+from activities.database.record_reader import RecordReader
 from activities.settings.model import CONFIRMATION_PURPOSE, OWN_SOURCE
 from onceward import KeyConflict, Record, Request
 
@@ -29,7 +30,7 @@ async def confirm(context: Context, record: Record) -> None:
     if settings is None or settings.confirm_to is None:
         log.warning("the source no longer takes confirmations")
         return
-    sequence = len(record.timeline)
+    sequence = await _changes_so_far(context, record)
     data = record.model_dump(mode="json", include=_CONFIRMED_FIELDS) | {
         "source": source,
         "key": key,
@@ -54,3 +55,15 @@ async def confirm(context: Context, record: Record) -> None:
     )
     with suppress(KeyConflict):  # that key's confirmation exists, which is all that is asked
         await context.submit(confirmation)
+
+
+async def _changes_so_far(context: Context, record: Record) -> int:
+    """A resend counts on from the runs before it, as a caller keeps the highest `sequence`."""
+    changes = len(record.timeline)
+    while resend := record.resend:
+        found = await context.database.part(RecordReader).by_reference([resend.of])
+        if not found:
+            break
+        record = found[resend.of].record
+        changes += len(record.timeline)
+    return changes

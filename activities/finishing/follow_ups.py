@@ -9,6 +9,7 @@ from activities.admission.fallback_request import fallback_of
 from activities.admission.prepare import check_whole
 from activities.admission.reading import NotRead, read_request
 from activities.context import Context
+from activities.database.connection import DATABASE_DOWN, DatabaseUnavailable
 from activities.finishing.confirmations import confirm
 from onceward import InvalidRequest, KeyConflict, NoAnswer, Unavailable
 from workflows.lifecycle import facts, steps
@@ -45,7 +46,10 @@ class FollowUps:
 
     @activity.defn
     async def confirm(self, task: steps.Confirm, _: RawValue) -> facts.ChoreResult:
-        await confirm(self._context, task.record)
+        try:
+            await confirm(self._context, task.record)
+        except DatabaseUnavailable:
+            return DATABASE_DOWN
         return facts.Done()
 
 

@@ -19,15 +19,16 @@ async def start_plainly(world, request, **options):
     )
 
 
-async def reset(world, request, task=0):
+async def reset(world, request, task=0, run_id=None):
     """To the first workflow task, as the UI offers, or to a later one."""
-    events = (await world.handle(request).fetch_history()).events
+    run = world.client.temporal.get_workflow_handle(id_of(request), run_id=run_id)
+    events = (await run.fetch_history()).events
     completed = EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
     temporal = world.client.temporal
     answer = await temporal.workflow_service.reset_workflow_execution(
         ResetWorkflowExecutionRequest(
             namespace=temporal.namespace,
-            workflow_execution=WorkflowExecution(workflow_id=id_of(request)),
+            workflow_execution=WorkflowExecution(workflow_id=id_of(request), run_id=run_id),
             workflow_task_finish_event_id=[e.event_id for e in events if e.event_type == completed][
                 task
             ],

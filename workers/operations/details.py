@@ -91,9 +91,14 @@ async def _live_or_stored(
             return _from_database(stored, "" if stored.state == REFUSED else _FORGOTTEN)
         details = _from_database(stored, "no worker answered, so this is its last saved record")
         return replace(details, is_in_temporal=True)
-    # Temporal has only a repeat of the key, and has forgotten the run that used it.
     if stored and _is_only_a_repeat(record, of=stored.record):
-        return _from_database(stored, _FORGOTTEN)
+        try:
+            run_id = first_run_id(stored.record.reference)
+            record = await client.status(workflow_id, run_id, timeout=timeout)
+        except NotFound:
+            return _from_database(stored, _FORGOTTEN)
+        except NoAnswer, InvalidRequest, KeyConflict:
+            return _from_database(stored)
     return NotificationDetails(record, is_in_temporal=True)
 
 
@@ -107,11 +112,14 @@ async def _add_content(details: NotificationDetails, client: Client) -> None:
 
 
 def _is_only_a_repeat(record: Record, *, of: Record) -> bool:
-    """Also if it ended before its key could be checked."""
-    made_no_call = of.reference != record.reference and of.attempts and not record.attempts
-    return bool(
-        (record.duplicate_of or (made_no_call and not record.resend)) and not of.duplicate_of
-    )
+    """Also if it ended before its key could be checked, or was reset after it had been resent."""
+    if of.duplicate_of or record.maybe_sent:
+        return False
+    if record.duplicate_of or of.reference == record.reference:
+        return bool(record.duplicate_of)
+    was_resent = of.resend and record.started_at < of.started_at
+    made_no_call = of.attempts and not record.attempts
+    return bool(was_resent or of.maybe_sent or (made_no_call and not record.resend))
 
 
 def _from_database(stored: StoredRecord, note: str = "") -> NotificationDetails:

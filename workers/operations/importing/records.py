@@ -16,6 +16,7 @@ from activities.database.data_key import DataKeys
 from activities.database.late_events import LateEvents
 from activities.database.record_reader import RecordFilter, RecordReader
 from activities.database.record_writer import RecordWriter, Snapshot
+from activities.database.resends import Resends
 from activities.database.used_keys import UsedKey, UsedKeys
 from activities.store.connection import Store
 from onceward import Codec, State, visibility
@@ -163,6 +164,7 @@ class _Importer:
         )
         await self._database.part(RecordWriter).save_all(snapshots)
         await map_concurrently(snapshots, self._save_late_events)
+        await self._database.part(Resends).pass_again({run.id for run in runs})
         self.imported.records += len(snapshots)
 
     async def _history(self, run: WorkflowExecution) -> WorkflowHistory | None:
