@@ -11,7 +11,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from activities.context import first_run_id
 from onceward import Client, InvalidRequest, KeyConflict, NoAnswer, NotFound, Record, history
-from onceward.record import RESENDABLE, Resend, State
+from onceward.record import RESENDABLE, FallbackSent, Resend, State
 from onceward.request import same_channel_fallback_id
 from onceward.visibility import STATE, WORKFLOW_TYPE
 from workers.operations import search
@@ -53,6 +53,15 @@ class Resender:
         if isinstance(record, str):
             return record
         return objection(record) or await self._sent_by_its_twin(record) or record
+
+    async def fallback_of(self, record: Record) -> FallbackSent | None:
+        """Also one that an earlier run started, as its resends then have none."""
+        while record.resend and not record.fallback:
+            earlier = await self._read(record.workflow_id, first_run_id(record.resend.of))
+            if isinstance(earlier, str) or earlier.started_at >= record.started_at:
+                return None
+            record = earlier
+        return record.fallback
 
     async def _read(self, workflow_id: str, run_id: str | None = None) -> Record | str:
         try:

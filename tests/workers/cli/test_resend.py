@@ -214,10 +214,14 @@ async def test_a_resend_counts_on_in_confirmations_and_respects_its_fallback(wor
     assert (await resend(world, request))["cause"] == "its fallback on the same channel is accepted"
     assert world.received(request) == 1
 
-    request, fallback_id = await fell_back(refusals=3)
+    request, fallback_id = await fell_back(refusals=4)
     await resend(world, request)
     record = await world.handle(request).result()
     assert (record["state"], record["fallback"]) == ("rejected", None)
+    in_bulk = ("--state=rejected", "--key", request["key"], "--apply", "--yes", "--json")
+    result = (await cli(world, "replay", *in_bulk)).json["result"]
+    assert (result["applied"], result["skipped"]) == (1, {"fell_back": 1})
+    await world.handle(fallback_id).result()
     await resend(world, request)
     await world.handle(request).result()
     assert "the first notification is accepted" in (await resend(world, fallback_id))["cause"]

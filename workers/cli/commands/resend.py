@@ -37,8 +37,8 @@ class Resend(DecisionOptions, DataclassCommand):
         if not (cause or isinstance(unsent, str)):
             with suppress(NoAnswer):
                 record = await client.outcome(self.workflow_id, timeout=_OUTCOME_SECONDS)
-            if unsent.fallback:
-                note(f"note: its fallback, {unsent.fallback.workflow_id}, was started too")
+            if fallback := await resender.fallback_of(unsent):
+                note(f"note: its fallback, {fallback.workflow_id}, was started too")
         if self.json:
             found = {"state": record.state, "reason": record.reason} if record else {}
             print_json(

@@ -105,6 +105,8 @@ class PlanRun:
         self._pacer.stored_id = entry.workflow_id
         if unsent.run_id != entry.run_id:
             return "it has been tried again since the preview"
+        if await resender.fallback_of(unsent):
+            return "fell_back"
         now = entry.model_copy(update={"priority": unsent.priority})
         return why_left_out(now, self._plan.heading) or await resender.resend(unsent)
 
