@@ -113,7 +113,7 @@ async def _add_content(details: NotificationDetails, client: Client) -> None:
 
 def _is_only_a_repeat(record: Record, *, of: Record) -> bool:
     """Also if it ended before its key could be checked, or was reset after it had been resent."""
-    if of.duplicate_of or record.maybe_sent:
+    if of.duplicate_of or (record.attempts and record.maybe_sent):
         return False
     if record.duplicate_of or of.reference == record.reference:
         return bool(record.duplicate_of)
