@@ -1,6 +1,6 @@
 """`show` and `list` answer from the database, where late events go too."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -8,11 +8,15 @@ from activities.database.connection import DatabaseUnavailable
 from activities.database.late_events import LateEvents
 from activities.events import failures, forwarder
 from activities.store.events import Note
+from onceward import Record, Request
+from onceward.record import Attempt, Change
 from tests.support.operating import cli
 from tests.support.records import delete_run, event
 from tests.support.runs import reset
 from tests.support.world import eventually, id_of
+from workers.cli.commands.show import _print_details
 from workers.local.servers import free_port
+from workers.operations.details import NotificationDetails
 
 INBOX = "onceward:v1:inbox"
 
@@ -84,3 +88,22 @@ async def test_late_events_wait_for_the_database_while_signals_flow(world, monke
     for record in (closed, still_open):
         assert len(await world.database.part(LateEvents).of(record.reference)) == 1
     assert len((await cli(world, "list", "--state", "delivered", "--json")).json) == 2
+
+
+def test_a_result_is_shown_after_its_call_and_copies_as_a_plain_list(capsys):
+    called = datetime(2027, 1, 8, tzinfo=UTC)
+    earlier = called - timedelta(milliseconds=2)
+    record = Record(
+        workflow_id="shop:email:1",
+        reference="a-run",
+        started_at=earlier,
+        attempts=[Attempt(number=1, provider="mail", outcome="accepted", at=called)],
+        timeline=[Change(at=earlier, state="accepted", reason="the provider took it")],
+    )
+    content = {"subject": "Hello", "text": "Hello", "cc": ["a@example.com", "b@example.com"]}
+    fields = {"source": "shop", "key": "1", "purpose": "receipt", "sender": "shop"}
+    request = Request(**fields, channel="email", to="zoe@example.com", content=content)
+    _print_details(NotificationDetails(record, request))
+    printed = capsys.readouterr().out
+    assert printed.index("attempt 1") < printed.index("the provider took it")
+    assert "a@example.com, b@example.com" in printed

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from onceward import Request
-from onceward.record import Attempt, Decision, Event, Resend
+from onceward.record import UNDER_WAY, Attempt, Change, Decision, Event, Record, Resend, State
 from workers.cli.options import Config, Json, WorkflowId
 from workers.cli.output import plain, print_json, print_table
 from workers.cli.running import async_command, new_app
@@ -58,7 +58,9 @@ def _print_details(details: NotificationDetails) -> None:
 def _content(request: Request) -> dict[str, Any]:
     content = request.content.model_dump(exclude_defaults=True)
     if files := content.get("attachments"):
-        content["attachments"] = ", ".join(file["filename"] for file in files)
+        content["attachments"] = [file["filename"] for file in files]
+    for name in content.keys() & {"attachments", "cc", "bcc"}:
+        content[name] = ", ".join(content[name])
     return {name: str(value)[:1000] for name, value in content.items()}
 
 
@@ -72,9 +74,15 @@ def _timeline(details: NotificationDetails) -> list[tuple[datetime, object, str]
         *((one.at, "lookup", f"{one.answer} {one.detail}") for one in record.lookups),
         *((one.received_at, "reply", one.text or "(encrypted)") for one in record.replies),
         *((one.at, one.signal.value, _decision(one)) for one in record.decisions),
-        *((one.at, one.state, one.reason) for one in record.timeline),
+        *((_changed_at(one, record), one.state, one.reason) for one in record.timeline),
         *([(fallback.at, "fallback", fallback.workflow_id)] if fallback else []),
     ]
+
+
+def _changed_at(change: Change, record: Record) -> datetime:
+    """A quick call's result can seem older than the call, as another clock times it."""
+    follows_a_call = record.attempts and change.state not in {*UNDER_WAY, State.PARKED}
+    return max(change.at, record.attempts[0].at) if follows_a_call else change.at
 
 
 def _resend(resend: Resend) -> str:
