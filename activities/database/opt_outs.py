@@ -183,6 +183,11 @@ class OptOuts:
                 yield entry
             after = _key_of(vars(page[-1]))
 
+    async def topics(self) -> set[str]:
+        """Those that somebody has opted out of."""
+        query = select(opt_outs.c.topic).where(~opt_outs.c.lifted, opt_outs.c.topic != "")
+        return await self._database.read(lambda db: set(db.scalars(query.distinct())), timeout=60)
+
     async def erase(self, data_key: DataKey, hashes: Collection[str]) -> None:
         """Opt-outs stay, without the address. The other rows honour no wish of theirs, and go."""
 

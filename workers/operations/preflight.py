@@ -13,6 +13,7 @@ from temporalio.service import RPCError
 from activities.database.connection import Database, DatabaseUnavailable
 from activities.database.data_key import DataKeyLocked, DataKeys
 from activities.database.health import read_database_state
+from activities.database.opt_outs import OptOuts
 from activities.privacy.masking import scrub, secrets_in
 from activities.providers.contract import Adapter
 from activities.settings.file import load_settings, require_settings
@@ -162,6 +163,12 @@ async def _database(config: LoadedSettings) -> AsyncIterator[Finding]:
                 yield Finding(
                     "database writes", "failed" if state.fault else "ok", state.fault or ""
                 )
+                named = {purpose.topic for purpose in config.settings.purposes.values()}
+                if unused := sorted(await database.part(OptOuts).topics() - named):
+                    said = (
+                        f"opt-outs from {', '.join(unused)} stop nothing: no purpose has the topic"
+                    )
+                    yield Finding("topics", "warning", said)
                 await database.part(DataKeys).open(config.codec)
         except DatabaseUnavailable as error:
             yield Finding("database", "failed", str(error))

@@ -62,6 +62,18 @@ async def test_the_check_says_that_staging_is_on_and_which_confirmations_it_stop
     assert checks["staging"][1].startswith("on: it allows only *@bank.example. The rest are redir")
 
 
+async def test_the_check_names_opt_outs_that_a_renamed_topic_left_behind(world):
+    await world.prepare()
+    world.tables["purposes"] = {"newsletter": {"topic": "marketing"}}
+    await cli(
+        world, "suppressions", "add", "zoe@example.com", "--reason=unsubscribe", "--topic=marketing"
+    )
+    assert "topics" not in (await checked(world))[1]
+    world.tables["purposes"] = {"newsletter": {"topic": "offers"}}
+    status, detail = (await checked(world))[1]["topics"]
+    assert (status, "marketing" in detail) == ("warning", True)
+
+
 async def test_the_check_names_each_fault(world):
     await world.prepare()
     world.tables["providers"]["texts"]["auth_token"] = "a-wrong-token"
