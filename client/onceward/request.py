@@ -24,6 +24,7 @@ from onceward.fields import Address, Id, Label, Matching, Strict, problems
 
 MAX_REQUEST_BYTES = 1024 * 1024
 _MONTH_SECONDS = 30 * 24 * 3600
+_PLAIN_EMAIL = re.compile(r"[\w.+-]+@[\w.-]+", re.ASCII)
 
 
 class Priority(StrEnum):
@@ -151,6 +152,8 @@ def fold_address(channel: Channel, address: str) -> str:
     """One spelling for comparing addresses. It is not for sending to."""
     address = unicodedata.normalize("NFKC", address).strip()
     if channel is Channel.EMAIL or (channel is Channel.SMS and "@" in address):
+        if _PLAIN_EMAIL.fullmatch(address):  # the parser would take a fifth of a row's time
+            return address.lower()
         # A name may hold anything, so the address in angle brackets is taken without parsing it.
         in_brackets = re.search(r"<([^<>]+)>$", address)
         address = in_brackets[1] if in_brackets else address

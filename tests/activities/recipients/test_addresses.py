@@ -1,3 +1,5 @@
+from email.utils import parseaddr
+
 import pytest
 from email_validator import EmailNotValidError, validate_email
 from hypothesis import example, given, settings
@@ -132,3 +134,9 @@ def test_a_phone_number_becomes_e164(written):
 def test_a_mangled_phone_number_is_refused_with_the_cause(written, cause):
     with pytest.raises(ValueError, match=cause):
         phone_number(written)
+
+
+@settings(derandomize=True, max_examples=300)
+@given(st.from_regex(r"[aZ0_+.-]{1,6}@[aZ0_.-]{1,6}", fullmatch=True))
+def test_a_plain_address_is_folded_as_the_parser_would_so_stored_hashes_still_match(address):
+    assert fold_address(Channel.EMAIL, address) == (parseaddr(address)[1] or address).lower()
