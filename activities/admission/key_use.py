@@ -123,8 +123,8 @@ class KeyUse:
     async def _abandonment(self, task: steps.Admit) -> Decision | None:
         """A reset drops Temporal's Cancel from the history, but not from the record."""
         with suppress(DatabaseUnavailable):
-            stored = await self._context.database.part(RecordReader).by_reference([task.reference])
-            for decision in stored[task.reference].record.decisions if stored else ():
+            stored = await self._context.database.part(RecordReader).for_reference(task.reference)
+            for decision in stored.record.decisions if stored else ():
                 if decision.applied and decision.signal is Signal.ABANDON:
                     return decision.model_copy(update={"attempt": None})
         return None

@@ -84,8 +84,11 @@ class RecordReader:
         rows = await self._all(_ROWS.where(records.c.reference.in_(list(references))))
         return {row.reference: _stored(row) for row in rows}
 
+    async def for_reference(self, reference: str) -> StoredRecord | None:
+        return (await self.by_reference([reference])).get(reference)
+
     async def workflow_id_of(self, reference: str) -> str | None:
-        found = (await self.by_reference([reference])).get(reference)
+        found = await self.for_reference(reference)
         return found.record.workflow_id if found else None
 
     async def reference_of(self, provider: str, provider_ids: Sequence[str]) -> str | None:

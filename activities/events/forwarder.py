@@ -187,9 +187,9 @@ class Forwarder:
     ) -> bool:
         """Redis can hold an answer that the workflow never got. Only its record shows that."""
         with self._using_database():
-            rows = await self._context.database.part(RecordReader).by_reference([reference])
+            row = await self._context.database.part(RecordReader).for_reference(reference)
         # Not the row's state, which also follows the events that the workflow was not told.
-        if (row := rows.get(reference)) and (
+        if row and (
             row.record.events or any(one.outcome is Outcome.ACCEPTED for one in row.record.attempts)
         ):
             return False

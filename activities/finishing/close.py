@@ -4,7 +4,7 @@ from temporalio import activity
 from temporalio.common import RawValue
 
 from activities.context import Context, first_run_id, this_run_id, this_workflow_id
-from activities.sending.hidden_calls import recorded_call
+from activities.sending.hidden_calls import before_the_reset, recorded_call
 from activities.store.connection import REDIS_DOWN, UNAVAILABLE
 from workflows.lifecycle import facts, steps
 from workflows.lifecycle.timing import KEPT_PAST_CLOSE
@@ -30,5 +30,6 @@ class Closer:
         )
         if unseen := [called for called in calls if called]:
             return facts.Closed(unseen=unseen)
-        hidden = await recorded_call(self._context, task.reference, task.calls_seen + 1)
+        stored = await before_the_reset(self._context, task.reference)
+        hidden = recorded_call(stored, task.calls_seen + 1)
         return facts.Closed(unseen=[hidden] if hidden else [])

@@ -61,9 +61,9 @@ async def _changes_so_far(context: Context, record: Record) -> int:
     """A resend counts on from the runs before it, as a caller keeps the highest `sequence`."""
     changes = len(record.timeline)
     while resend := record.resend:
-        found = await context.database.part(RecordReader).by_reference([resend.of])
+        found = await context.database.part(RecordReader).for_reference(resend.of)
         if not found:
             break
-        record = found[resend.of].record
+        record = found.record
         changes += len(record.timeline)
     return changes

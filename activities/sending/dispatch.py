@@ -18,7 +18,7 @@ from activities.database.data_key import DataKeyLocked
 from activities.providers.contract import Answer
 from activities.sending.claimer import FIRST_CLAIM_SECONDS, Claimer, Granted
 from activities.sending.doubt_policy import with_doubt_policy
-from activities.sending.hidden_calls import recorded_call, was_stopped
+from activities.sending.hidden_calls import before_the_reset, recorded_call, was_stopped
 from activities.sending.loading import Checked, Sendable, load
 from activities.sending.options import ProviderOption
 from activities.sending.quiet_hours import quiet_until
@@ -88,9 +88,10 @@ class Dispatcher:
                         return loaded
                     sendable = loaded
                     start_by = min(time.monotonic() + start_within, start_by + FILE_SECONDS)
-                if await was_stopped(self._context, spec.reference):
+                stored = await before_the_reset(self._context, spec.reference)
+                if was_stopped(stored):
                     return facts.Withdrawn()
-                hidden = await recorded_call(self._context, spec.reference, spec.attempt)
+                hidden = recorded_call(stored, spec.attempt)
                 granted = await slot.enter_async_context(self._claimer.claim(sendable))
             except Exception as error:  # no call has been made, so there is nothing to doubt
                 return _held_by(error)

@@ -10,23 +10,21 @@ from onceward.record import State
 from workflows.lifecycle.facts import Called
 
 
-async def recorded_call(context: Context, reference: str, number: int) -> Called | None:
-    """The last call from attempt `number` on that may have arrived, as that attempt."""
-    if stored := await _before_the_reset(context, reference):
-        for attempt in reversed(stored.record.attempts[number - 1 :]):
-            if attempt.maybe_sent:
-                return Called(attempt=attempt.model_copy(update={"number": number}))
-    return None
-
-
-async def was_stopped(context: Context, reference: str) -> bool:
-    stored = await _before_the_reset(context, reference)
-    return stored is not None and stored.state in (State.CANCELLED, RESENT)
-
-
-async def _before_the_reset(context: Context, reference: str) -> StoredRecord | None:
+async def before_the_reset(context: Context, reference: str) -> StoredRecord | None:
+    """None in a run that was not reset."""
     if this_run_id() != first_run_id(reference):
         with suppress(DatabaseUnavailable):
-            reader = context.database.part(RecordReader)
-            return (await reader.by_reference([reference])).get(reference)
+            return await context.database.part(RecordReader).for_reference(reference)
     return None
+
+
+def recorded_call(stored: StoredRecord | None, number: int) -> Called | None:
+    """The last call from attempt `number` on that may have arrived, as that attempt."""
+    for attempt in reversed(stored.record.attempts[number - 1 :] if stored else []):
+        if attempt.maybe_sent:
+            return Called(attempt=attempt.model_copy(update={"number": number}))
+    return None
+
+
+def was_stopped(stored: StoredRecord | None) -> bool:
+    return stored is not None and stored.state in (State.CANCELLED, RESENT)
