@@ -3,7 +3,8 @@
 import re
 import signal
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
@@ -35,13 +36,19 @@ def warn(text: str) -> None:
     print(f"warning: {text}", file=sys.stderr)
 
 
-def confirm(question: str) -> None:
-    # The event loop's own handler would hold back Ctrl-C until the question was answered.
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """The event loop's own handler would hold back Ctrl-C until a question was answered."""
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        typer.confirm(question, abort=True)
+        yield
     finally:
         signal.signal(signal.SIGINT, handler)
+
+
+def confirm(question: str) -> None:
+    with interruptible():
+        typer.confirm(question, abort=True)
 
 
 def plain(value: object) -> Text:

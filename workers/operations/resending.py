@@ -15,9 +15,9 @@ from onceward.record import RESENDABLE, FallbackSent, Resend, State
 from onceward.request import same_channel_fallback_id
 from onceward.visibility import STATE, WORKFLOW_TYPE
 from workers.operations import search
+from workflows.lifecycle.decisions import KEPT_CHARACTERS
 from workflows.resend_memo import RESEND_MEMO
 
-_KEPT_CHARACTERS = 500
 _REFUSED = "its request was refused, so its key is free: send it again"
 _FORGOTTEN = "Temporal does not have it, and only Temporal keeps its content"
 _UNRECORDED = "the database has no record of it: `onceward setup --restored` copies that in"
@@ -41,7 +41,7 @@ def objection(record: Record) -> str | None:
 class Resender:
     def __init__(self, client: Client, *, by: str, reason: str | None, timeout: float) -> None:
         self._client, self._timeout = client, timeout
-        self._by, self._reason = by[:_KEPT_CHARACTERS], reason and reason[:_KEPT_CHARACTERS]
+        self._by, self._reason = by[:KEPT_CHARACTERS], reason and reason[:KEPT_CHARACTERS]
 
     async def latest(self, workflow_id: str) -> Record | str:
         """The record of the run that has the key, or why that cannot be resent."""

@@ -15,7 +15,7 @@ APPLIES_IN = {
     Signal.MARK_SENT: frozenset({State.UNKNOWN, State.REVIEW, State.UNRESOLVED}),
     Signal.ABANDON: COULD_SEND,
 }
-_KEPT_CHARACTERS = 500
+KEPT_CHARACTERS = 500
 
 
 class _Payload(Strict):
@@ -44,7 +44,7 @@ def read_decision(signal: Signal, payloads: Sequence[bytes], now: datetime) -> D
         cause = f"unreadable: {field}: {problem}" if field else f"unreadable: {expected}"
         return Decision(signal=signal, at=now, cause=cause)
     by, reason, id_ = (
-        text and text[:_KEPT_CHARACTERS] for text in (given.by, given.reason, given.id)
+        text and text[:KEPT_CHARACTERS] for text in (given.by, given.reason, given.id)
     )
     return Decision(signal=signal, at=now, by=by, reason=reason, attempt=given.attempt, id=id_)
 

@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 
 from onceward.markdown import literal
-from onceward.record import COULD_SEND, Record, Signal, State
+from onceward.record import COULD_SEND, RESENDABLE, Record, Signal, State
 from workflows.lifecycle import facts, timers
 from workflows.lifecycle.decisions import APPLIES_IN, must_name_attempt
 from workflows.lifecycle.state import RunState
@@ -54,7 +54,7 @@ def _verdict(run: RunState) -> tuple[str, str]:
         return YES, f"Its fallback was not started: {literal(record.fallback_error)}"
     if record.fallback:
         took_over = f"Its fallback took over: {literal(record.fallback.workflow_id)}."
-        if _NOTHING_TO_DO.get(record.state) == _RESEND:
+        if record.state in RESENDABLE:
             return NO, f"{took_over} See how that ended before you use `onceward resend ID`."
         return NO, took_over
     if record.state is State.CANCELLED and record.code == "superseded":

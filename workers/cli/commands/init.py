@@ -1,13 +1,13 @@
 """`onceward init`."""
 
 import getpass
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from workers.cli.output import interruptible
 from workers.cli.running import async_command, new_app
 from workers.local.first_files import SmtpServer, check_free, first_files, write_files
 
@@ -67,6 +67,5 @@ def _password() -> str:
     """Never an option, which the shell's history and the process list would show."""
     if not sys.stdin.isatty():
         return sys.stdin.readline()
-    # The event loop's own handler would hold back Ctrl-C until the question was answered.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    return getpass.getpass("SMTP password: ")
+    with interruptible():
+        return getpass.getpass("SMTP password: ")
